@@ -38,7 +38,7 @@ test-kernels:
 	@scripts/setup.sh build test kernels
 	tests/kernels/run.sh
 
-# The bundle is run on a machine with a GPU: see docs/gpu-tests.md.
+# The bundle is run on a machine with a GPU: see docs/dev/gpu-tests.md.
 test-gpu: build
 	@scripts/setup.sh test real
 	tests/real/fetch.sh nvcc

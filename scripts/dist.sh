@@ -45,7 +45,8 @@ stage() {
     install -D --strip $binary "$1/bin/cuspy"
     install -D -m 644 -t "$1/lib/systemd/system" deploy/cuspy-watch.service
     install -D -m 644 -t "$doc" README.md LICENSE-*
-    install -D -m 644 -t "$doc/docs" docs/*
+    install -D -m 644 -t "$doc/docs" docs/*.*
+    install -D -m 644 -t "$doc/docs/dev" docs/dev/*
     install -D -m 644 -t "$doc/deploy" deploy/*
     notices >"$doc/THIRD-PARTY"
     mkdir -p "$share"/{man/man1,bash-completion/completions,zsh/vendor-completions,fish/vendor_completions.d}

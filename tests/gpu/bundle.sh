@@ -1,5 +1,5 @@
 #!/bin/bash
-# Packs all that the tests on a real GPU need into the archive FILE. See docs/gpu-tests.md.
+# Packs all that the tests on a real GPU need into the archive FILE. See docs/dev/gpu-tests.md.
 #
 # CUSPY_BIN names the cuspy to pack, and CUSPY_REAL_DIR the folder in which tests/real/fetch.sh put nvcc.
 set -euo pipefail

@@ -1,4 +1,4 @@
-# Builds the simulated GPU and the scenario programs into OUT. See docs/simulator.md.
+# Builds the simulated GPU and the scenario programs into OUT. See docs/dev/simulator.md.
 OUT ?= ../../target/sim
 override OUT := $(abspath $(OUT))
 SCENARIOS := ../scenarios

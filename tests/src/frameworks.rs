@@ -1,4 +1,4 @@
-//! Says how to run third-party software on the simulated GPU or on a real driver. See `docs/simulator.md`.
+//! Says how to run third-party software on the simulated GPU or a real driver. See `docs/dev/simulator.md`.
 
 use std::ffi::{OsStr, OsString};
 use std::path::PathBuf;
@@ -133,7 +133,7 @@ pub fn bytecode_cache() -> PathBuf {
 /// The program under its framework's Python, and the major version of the runtime that the framework uses.
 fn script(name: &str) -> (Target, u32) {
     let path = real::source_path("frameworks").join(name);
-    assert!(path.is_file(), "there is no program {name}; docs/simulator.md lists them");
+    assert!(path.is_file(), "there is no program {name}; docs/dev/simulator.md lists them");
     let (environment, runtime) = if name.starts_with("tf_") { ("tensorflow", 12) } else { ("torch", 13) };
     let target = Target::new(Real::get().python(environment)).arg(path);
     (target.env("PYTHONPYCACHEPREFIX", bytecode_cache()).env("PYTHONDONTWRITEBYTECODE", ""), runtime)

@@ -1,4 +1,4 @@
-//! Builds the simulated GPU and the scenario programs, and says where they are. See `docs/simulator.md`.
+//! Builds the simulated GPU and the scenario programs, and says where they are. See `docs/dev/simulator.md`.
 
 use std::ffi::OsString;
 use std::fs::{self, File};
@@ -93,7 +93,7 @@ impl Sim {
     /// If there is no such scenario.
     pub fn bin(&self, name: &str) -> PathBuf {
         let path = self.out.join("bin").join(name);
-        assert!(path.is_file(), "there is no scenario {name}; docs/simulator.md lists them");
+        assert!(path.is_file(), "there is no scenario {name}; docs/dev/simulator.md lists them");
         path
     }
 

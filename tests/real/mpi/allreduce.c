@@ -1,7 +1,7 @@
 /* A data-parallel job: MPI hands out NCCL's id, and each step computes gradients, all-reduces them and waits.
  *
  * Every rank prints `rank R pid P`. Rank 0 prints `ready` after three good steps, or in `absent-init` before NCCL
- * starts. The trouble comes next. docs/simulator.md lists the modes. */
+ * starts. The trouble comes next. docs/dev/simulator.md lists the modes. */
 #include <mpi.h>
 #include <signal.h>
 

@@ -1,4 +1,4 @@
-//! Each mode of the MPI job leaves each rank where `docs/simulator.md` says, with a wrapper around every rank.
+//! Each mode of the MPI job, with every rank wrapped, leaves each rank where `docs/dev/simulator.md` says.
 
 use std::collections::BTreeMap;
 use std::path::Path;

@@ -41,7 +41,7 @@ pub fn write(header: &Header, events: impl IntoIterator<Item = Event>) -> Vec<u8
     bytes
 }
 
-/// A file whose chunks have these contents and sound checksums, made from docs/trace-format.md alone.
+/// A file whose chunks have these contents and sound checksums, made from docs/dev/trace-format.md alone.
 pub fn pack(chunks: &[impl AsRef<[u8]>]) -> Vec<u8> {
     let mut file = [&MAGIC[..], &VERSION.to_le_bytes()].concat();
     for contents in chunks.iter().map(AsRef::as_ref) {

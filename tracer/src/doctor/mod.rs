@@ -1,4 +1,4 @@
-//! Can this host be traced, and can a process on it find a working driver? See `docs/doctor.md`.
+//! Can this host be traced, and can a process on it find a working driver? See `docs/dev/doctor.md`.
 //!
 //! The checks come in parts. A helper process makes each under a deadline, so that a part which blocks costs only
 //! its own answers.

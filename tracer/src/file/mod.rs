@@ -1,4 +1,4 @@
-//! The trace file, as docs/trace-format.md describes it.
+//! The trace file, as docs/dev/trace-format.md describes it.
 
 mod budget;
 mod chunk;

@@ -1,4 +1,4 @@
-//! The state of the GPUs, from NVML where it is installed. See `docs/gpu-state.md`.
+//! The state of the GPUs, from NVML where it is installed. See `docs/evidence.md`.
 //!
 //! NVML blocks for good when a GPU stops answering, so only a helper process ever loads it.
 
