@@ -15,4 +15,4 @@ git ls-files -z '*.sh' .ci/run | xargs -0 shellcheck
 git ls-files -z '*.py' | xargs -0 "$tools/bin/ruff" check --no-cache --quiet
 # The only Python that is not a test or a test's subject.
 "$tools/bin/mypy" --strict --ignore-missing-imports --cache-dir "$tools/cache" tests/real/conda_install.py \
-    tests/real/perfetto_ui.py
+    tests/real/perfetto_ui.py tests/compat/generate/*.py
