@@ -15,6 +15,7 @@ mod message;
 mod options;
 mod proc;
 mod record;
+mod refusal;
 mod sampler;
 mod session;
 mod survey;

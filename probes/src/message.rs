@@ -2,8 +2,8 @@
 
 use std::{path::PathBuf, sync::Arc};
 
+pub use cuspy_format::recording::{Blindness, Origin};
 use cuspy_symbols::{space::AddressSpace, unwind::Registers};
-use serde::{Deserialize, Serialize};
 
 use crate::Probe;
 use crate::catalogue::{Api, Args};
@@ -92,44 +92,4 @@ pub enum Change<T> {
         /// The library or the error concerned.
         detail: String,
     },
-}
-
-/// How a process came to be followed. Traces store this.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(tag = "how", rename_all = "snake_case")]
-pub enum Origin {
-    /// cuspy started it.
-    Launched,
-    /// It was named, and already running.
-    Attached,
-    /// It was already running, below a process that was named.
-    Descendant {
-        /// Its parent.
-        parent: u32,
-    },
-    /// A search of all processes found it running.
-    Discovered,
-    /// A followed process started it.
-    Forked {
-        /// That process.
-        parent: u32,
-        /// Whether it borrows the parent's memory until it calls `exec`, as after `vfork`.
-        borrowed: bool,
-    },
-}
-
-/// Why calls may have been missed. Traces store this.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(rename_all = "kebab-case")]
-pub enum Blindness {
-    /// The process ran before cuspy came.
-    BeforeAttach,
-    /// Nothing held the process while a library that it had just loaded, or inherited, was probed.
-    ProbesLate,
-    /// A library could not be read or probed. The detail begins with its path.
-    NotProbed,
-    /// The whole process could not. If that passes, a second notice from the same moment says until when.
-    OutOfReach,
-    /// Only the entries of calls are seen.
-    EntryOnly,
 }

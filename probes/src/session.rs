@@ -131,7 +131,8 @@ impl<T: Send + 'static> Probes<T> {
         for &backend in &options.backends {
             let attempt = match backend {
                 Backend::Ebpf
-                    if let Some(refusal) = chosen.roots.iter().find_map(|&pid| Refusal::by_rival(pid)) =>
+                    if let Some(refusal) =
+                        chosen.roots.iter().find_map(|&pid| crate::refusal::by_rival(pid)) =>
                 {
                     Err(refusal.into())
                 }

@@ -7,7 +7,6 @@
 //! A target's files are parsed, never loaded or run, and nothing in them is trusted.
 
 pub mod arguments;
-pub mod demangle;
 pub mod elf;
 pub mod maps;
 mod memo;
@@ -16,3 +15,5 @@ pub mod python;
 pub mod site;
 pub mod space;
 pub mod unwind;
+
+pub use cuspy_demangle as demangle;

@@ -6,17 +6,16 @@
 pub mod capture;
 pub mod diagnose;
 pub mod doctor;
-pub mod event;
 pub mod file;
 pub mod gpu;
 pub mod job;
 pub mod loader;
 pub mod output;
 pub mod report;
-pub mod results;
 pub mod snapshot;
-pub mod text;
-pub mod timeline;
 pub mod top;
 pub mod units;
 pub mod watch;
+
+pub use cuspy_analysis::{results, timeline};
+pub use cuspy_format::{event, text};

@@ -1,20 +1,9 @@
 //! Sizes, times and counts as people read and type them.
 
+pub use cuspy_analysis::{MILLISECOND, SECOND};
+pub use cuspy_format::text::bytes;
+
 use crate::event::Nanos;
-
-/// A millisecond.
-pub const MILLISECOND: Nanos = 1_000_000;
-/// A second.
-pub const SECOND: Nanos = 1_000 * MILLISECOND;
-
-/// `512 B`, `1.5 KiB`, `15.1 GiB`.
-pub fn bytes(bytes: u64) -> String {
-    let units = ["KiB", "MiB", "GiB", "TiB", "PiB", "EiB"].iter().zip(1..);
-    match units.take_while(|(_, power)| bytes >> (10 * power) > 0).last() {
-        Some((unit, power)) => format!("{:.1} {unit}", bytes as f64 / (1u64 << (10 * power)) as f64),
-        None => format!("{bytes} B"),
-    }
-}
 
 /// `850 ns`, `40 ms`, `2.5 s`, `20m 14s`, `3h 05m`.
 pub fn duration(nanos: Nanos) -> String {

@@ -4,8 +4,7 @@
 //! define `cudaMalloc` only to pass the call on, so probing them would count it twice. What decides is the
 //! file: it must be the API's own library, or have a runtime or NCCL linked into it.
 
-use super::names::{api_of, is_known, is_number};
-use super::{Api, Call, lookup};
+use super::{Api, Call, api_of, is_known, is_number, lookup};
 
 /// Whether [`recognise`] needs to see `symbol`. This is meant to run over whole symbol tables.
 #[inline]
@@ -16,7 +15,8 @@ pub fn is_candidate(symbol: &str) -> bool {
 /// Picks the API's functions from the candidates that one ELF file defines, each given with whether the
 /// file exports it. Returns their positions in `defined`.
 pub fn recognise(soname: Option<&str>, defined: &[(&str, bool)]) -> Vec<(usize, Call)> {
-    let library = soname.and_then(api_by_soname);
+    // An OpenCL vendor's library may export the loader's names too, but the loader has passed those calls on.
+    let library = soname.and_then(Api::of_library);
     let has = |marks: fn(&str) -> bool| defined.iter().any(|(symbol, _)| marks(symbol));
     let has_runtime = !library.is_some_and(Api::is_cuda) && has(marks_static_runtime);
     let has_nccl = has(marks_static_nccl);
@@ -31,22 +31,6 @@ pub fn recognise(soname: Option<&str>, defined: &[(&str, bool)]) -> Vec<(usize, 
         is_api.then(|| (index, lookup(api, symbol)))
     });
     calls.collect()
-}
-
-/// Accepts any version, and the `libcudart-1a2b3c4d.so.12` that a wheel calls its own copy.
-fn api_by_soname(soname: &str) -> Option<Api> {
-    let (stem, _version) = soname.split_once(".so")?;
-    let is_hash = |part: &str| !part.is_empty() && part.bytes().all(|byte| byte.is_ascii_hexdigit());
-    let mut parts = stem.split('-');
-    let api = match parts.next()? {
-        "libcuda" => Api::Driver,
-        "libcudart" => Api::Runtime,
-        "libnccl" => Api::Nccl,
-        // A vendor's library may export the same names, but the loader has passed those calls on.
-        "libOpenCL" => Api::OpenCl,
-        _ => return None,
-    };
-    parts.all(is_hash).then_some(api)
 }
 
 /// Whether this is one of the static runtime's internal functions, which nothing that merely imitates the

@@ -243,7 +243,7 @@ fn every_row_is_within_what_a_back_end_can_do() {
         assert!(plan.lists[0].is_none() || plan.block.is_none() && plan.text.is_none(), "{symbol}");
         assert!(plan.returns || plan.callback.is_some() || plan.outs == [None; 2], "{symbol}");
     }
-    assert!(APIS.iter().flat_map(|&api| tables::of(api).run_user_code).all(|name| names.contains(name)));
+    assert!(APIS.iter().flat_map(|&api| runs_user_code(api)).all(|name| names.contains(name)));
 }
 
 #[test]

@@ -2,30 +2,28 @@
 //!
 //! No call in the catalogue takes a floating-point value, so only the integer class is handled.
 
-/// How many words are registers.
-pub(super) const REGISTERS: u8 = 6;
-pub(super) const WORD_BYTES: u8 = 8;
+use super::{Convention, WORD_BYTES};
 
 /// Hands out words to a call's parameters, from the first to the last.
 #[derive(Default)]
-pub(super) struct Placer {
+pub(super) struct SystemV {
     registers: u8,
     stack_slots: u8,
 }
 
-impl Placer {
-    /// The first of the consecutive words that hold the next parameter, which is `bytes` long.
-    ///
+impl Convention for SystemV {
+    const REGISTERS: u8 = 6;
+
     /// A value of up to two words takes registers if all of it fits. Otherwise all of it goes to the
     /// stack, and later parameters still take the registers that are left.
-    pub(super) fn place(&mut self, bytes: u8) -> u8 {
+    fn place(&mut self, bytes: u8) -> u8 {
         let words = bytes.div_ceil(WORD_BYTES);
-        if words <= 2 && self.registers + words <= REGISTERS {
+        if words <= 2 && self.registers + words <= Self::REGISTERS {
             self.registers += words;
             self.registers - words
         } else {
             self.stack_slots += words;
-            REGISTERS + self.stack_slots - words
+            Self::REGISTERS + self.stack_slots - words
         }
     }
 }
@@ -35,7 +33,7 @@ mod tests {
     use super::*;
 
     fn place(sizes: &[u8]) -> Vec<u8> {
-        let mut placer = Placer::default();
+        let mut placer = SystemV::default();
         sizes.iter().map(|&bytes| placer.place(bytes)).collect()
     }
 

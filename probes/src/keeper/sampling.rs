@@ -10,7 +10,7 @@ use super::protocol::{Answer, Report};
 use super::server::Server;
 use super::tracee::{self, Stopped};
 use super::{stack, x86_64};
-use crate::{Refusal, Sampled, SeenThread, proc};
+use crate::{Sampled, SeenThread, proc};
 
 /// A thread that has not stopped by then is reported, and not waited for.
 pub const STOP_LIMIT: Duration = Duration::from_millis(400);
@@ -33,7 +33,7 @@ impl Server {
                     Ok(()) => drop(self.visited.insert(tid)),
                     Err(error) => {
                         if error != Errno::ESRCH && proc::started(tid).is_some() {
-                            sampled.refused.get_or_insert_with(|| Refusal::explain(pid));
+                            sampled.refused.get_or_insert_with(|| crate::refusal::explain(pid));
                         }
                         continue;
                     }

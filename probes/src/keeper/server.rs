@@ -262,7 +262,7 @@ impl Server {
                             self.visited.insert(tid);
                             tracee::interrupt(tid);
                         }
-                        return Err(Refusal::explain(tid));
+                        return Err(crate::refusal::explain(tid));
                     }
                 }
             }

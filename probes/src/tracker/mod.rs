@@ -19,7 +19,7 @@ pub use placement::{Placer, Returns};
 
 use crate::keeper::{HOLD_LIMIT, Keeper};
 use crate::survey::{Survey, Surveyor};
-use crate::{Blindness, Change, Describe, Notice, Origin, Refusal, clock, deadline, proc};
+use crate::{Blindness, Change, Describe, Notice, Origin, clock, deadline, proc};
 
 /// How long reading one process's memory map and libraries may take.
 const READ_LIMIT: Duration = Duration::from_secs(5);
@@ -317,7 +317,7 @@ impl<T: Send + 'static> Running<T> {
                     Err(_) if proc::started(pid).is_none() => return None,
                     Err(error) if error.kind() == io::ErrorKind::NotFound => return None,
                     Err(error) if error.kind() == io::ErrorKind::PermissionDenied => {
-                        Refusal::explain(pid).to_string()
+                        crate::refusal::explain(pid).to_string()
                     }
                     Err(error) => format!("its memory map cannot be read: {error}"),
                 }

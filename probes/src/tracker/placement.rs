@@ -82,7 +82,7 @@ impl Placer {
             Means::None => {}
             Means::Ebpf(ebpf) => {
                 ebpf.follow(pid);
-                Refusal::by_rival(pid).map_or(Ok(()), Err)?;
+                crate::refusal::by_rival(pid).map_or(Ok(()), Err)?;
             }
             Means::Ptrace(keeper) => keeper.follow(pid)?,
         }
@@ -122,7 +122,7 @@ impl Placer {
         let is_new = match (&self.means, placed.links.entry(module.id)) {
             (Means::None, _) => return Ok(Outcome::default()),
             (Means::Ebpf(_), Entry::Occupied(_)) => false,
-            (Means::Ebpf(_), _) if let Some(refusal) = Refusal::by_rival(pid) => {
+            (Means::Ebpf(_), _) if let Some(refusal) = crate::refusal::by_rival(pid) => {
                 return Err(refusal.to_string());
             }
             (Means::Ebpf(ebpf), Entry::Vacant(slot)) => {

@@ -6,7 +6,7 @@ mod paged;
 
 use std::sync::{Arc, OnceLock};
 
-use serde::{Deserialize, Serialize};
+pub use cuspy_format::snapshot::NativeFrame as Frame;
 
 use self::dwarf::Dwarf;
 use crate::demangle;
@@ -14,39 +14,6 @@ use crate::elf::{Elf, Function};
 use crate::memo::Memo;
 use crate::space::{AddressSpace, Module};
 use crate::unwind::RawFrame;
-
-/// A named frame. All its text comes from the target.
-#[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
-#[serde(default)]
-pub struct Frame {
-    /// The run-time address.
-    pub address: u64,
-    /// The module's path as the target sees it, or a label such as `[vdso]`.
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub module: Option<String>,
-    /// The link-time address in the module, or the offset in its file if that could not be parsed.
-    #[serde(skip_serializing_if = "is_default")]
-    pub offset: u64,
-    /// The function, demangled and without parameters.
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub function: Option<String>,
-    /// The source file.
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub file: Option<String>,
-    /// The line in it.
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub line: Option<u32>,
-    /// Whether the function was inlined into the next frame, which has the same address.
-    #[serde(skip_serializing_if = "is_default")]
-    pub inlined: bool,
-    /// Whether the frame was found by searching the stack.
-    #[serde(skip_serializing_if = "is_default")]
-    pub guessed: bool,
-}
-
-fn is_default<T: Default + PartialEq>(value: &T) -> bool {
-    *value == T::default()
-}
 
 /// A place in the source.
 #[derive(Default)]

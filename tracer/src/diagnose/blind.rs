@@ -1,7 +1,7 @@
 //! Says what was not seen.
 
-use cuspy_probes::catalogue::Layer;
-use cuspy_probes::{Backend, Blindness};
+use cuspy_format::catalogue::Layer;
+use cuspy_format::recording::{Backend, Blindness};
 use serde::Serialize;
 
 use crate::event::{Ending, Nanos, Subject};

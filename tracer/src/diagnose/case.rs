@@ -2,8 +2,8 @@
 
 use std::cell::OnceCell;
 
-use cuspy_probes::catalogue::{Api, Op};
-use cuspy_probes::{Backend, Blindness};
+use cuspy_format::catalogue::{Api, Op};
+use cuspy_format::recording::{Backend, Blindness};
 
 use crate::event::{Function, FunctionId, Nanos};
 use crate::output::call::signature;
@@ -129,7 +129,7 @@ impl<'a> Case<'a> {
             self.threads().filter_map(|seen| seen.thread.stack.as_ref()).any(|stack| {
                 let is_use = |call: &InFlight| {
                     call.api == Api::OpenCl
-                        && call.call().is_some_and(|call| !matches!(call.op, Op::Other | Op::CountDevices))
+                        && call.op().is_some_and(|op| !matches!(op, Op::Other | Op::CountDevices))
                 };
                 stack.frames.iter().any(StackFrame::is_opencl)
                     && (self.snapshot().is_some_and(Snapshot::has_started_opencl)
@@ -289,7 +289,7 @@ impl<'a> Case<'a> {
             watch.asleep_since.is_some_and(|asleep| 2 * self.seen_for(asleep) >= self.seen_for(since));
         let is_one_call = self.sighted && would_be_traced || has_slept;
         let is_nccl = calls.first().is_some_and(|call| call.api == Api::Nccl);
-        let describe = |call: &InFlight| (call.to_string(), call.call().map_or(Op::Other, |call| call.op));
+        let describe = |call: &InFlight| (call.to_string(), call.op().unwrap_or(Op::Other));
         let calls: Vec<_> = calls.iter().map(describe).collect();
         // Without probes, reading and writing is the only sign of a loop around the call.
         let since = match is_one_call {

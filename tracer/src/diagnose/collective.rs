@@ -1,6 +1,6 @@
 //! How a process waits for other ranks, as far as its own calls and stacks show.
 
-use cuspy_probes::catalogue::{Api, CollectiveKind, Op, data_type_name, reduction_name};
+use cuspy_format::catalogue::{Api, CollectiveKind, Op, data_type_name, reduction_name};
 
 use super::case::{Case, OpenCall};
 use crate::event::Nanos;

@@ -1,6 +1,6 @@
 //! The lines of evidence that many rules share.
 
-use cuspy_probes::catalogue::{Api, Op};
+use cuspy_format::catalogue::{Api, Op};
 
 use super::Evidence;
 use super::case::{Case, Seen};

@@ -1,6 +1,6 @@
 //! The wait-for graph over threads, processes, locks, the GIL and streams: who waits for whom, and where it ends.
 
-use cuspy_probes::catalogue::Op;
+use cuspy_format::catalogue::Op;
 
 use super::Evidence;
 use super::case::{Case, Seen};

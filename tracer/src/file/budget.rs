@@ -9,7 +9,7 @@ use super::Error;
 use crate::timeline::{Process, Timeline};
 
 /// Memory is looked at after this many bytes of events. They cannot add more than some tens of MiB.
-pub const STRIDE: usize = 64 << 10;
+pub const STRIDE: u64 = 64 << 10;
 /// Counting takes longer, and is done at one look in this many.
 const LOOKS_PER_COUNT: u64 = 16;
 const MAX_MEMORY: u64 = 1 << 30;

@@ -1,43 +1,57 @@
-//! The trace file, as docs/dev/trace-format.md describes it.
+//! Trace files, read within limits on memory. `cuspy-format` has the format itself.
 
 mod budget;
-mod chunk;
-mod codec;
-mod reader;
-mod shape;
-#[cfg(test)]
-mod tests;
-mod writer;
 
-use std::io;
+use std::io::Read;
 
-pub use reader::Reader;
-pub use writer::Writer;
+pub use cuspy_format::file::{Error, MAGIC, VERSION, Writer};
 
-/// The first bytes of every trace. The odd ones show when a transfer has treated it as text.
-pub const MAGIC: [u8; 8] = *b"\x89cuspy\r\n";
-/// The newest format that this version reads, and the one that it writes.
-pub const VERSION: u32 = 1;
+use self::budget::{Budget, STRIDE};
+use crate::event::{Event, Header};
+use crate::timeline::Timeline;
 
-/// Why a file cannot be read as a trace.
-#[derive(Debug, thiserror::Error)]
-#[allow(missing_docs, reason = "the messages are the documentation")]
-pub enum Error {
-    #[error("{0}")]
-    Io(#[from] io::Error),
-    #[error("it is empty. Record a trace with `cuspy record`")]
-    Empty,
-    #[error("it is {0}, not a cuspy trace. Give the file that `cuspy record -o` wrote")]
-    Foreign(&'static str),
-    #[error("it is in trace format {0}, and this cuspy reads formats up to {VERSION}. Use a newer cuspy")]
-    Newer(u32),
-    #[error("it ends before its header does, so it holds no events. Record or copy it again")]
-    NoHeader,
-    #[error("it holds more than {0}, which no recording does. It is damaged or was made by something else")]
-    Excessive(&'static str),
-    #[error(
-        "what is live in it takes more than {} of memory. It is damaged, or `ulimit -v` is set too low",
-        crate::units::bytes(*.0)
-    )]
-    TooLarge(u64),
+/// Reads the events of a trace. The last is always [`crate::event::Fact::End`], and damage shows as
+/// [`crate::event::Fact::Damaged`].
+pub struct Reader<R> {
+    events: cuspy_format::file::Reader<R>,
+    budget: Budget,
+    /// The budget is next checked when this many bytes of events have been read.
+    next_check: u64,
+}
+
+impl<R: Read> Reader<R> {
+    /// Reads the header.
+    pub fn new(input: R) -> Result<Self, Error> {
+        Ok(Reader {
+            events: cuspy_format::file::Reader::new(input)?,
+            budget: Budget::default(),
+            next_check: 0,
+        })
+    }
+
+    /// What holds for the whole trace.
+    pub fn header(&self) -> &Header {
+        self.events.header()
+    }
+
+    /// Refuses a trace that has made `timeline` grow past the limits. Call it after each event is applied.
+    #[inline]
+    pub fn check(&mut self, timeline: &Timeline) -> Result<(), Error> {
+        if self.events.unpacked_bytes() < self.next_check && timeline.ending.is_none() {
+            return Ok(());
+        }
+        self.next_check = self.events.unpacked_bytes() + STRIDE;
+        self.budget.look(timeline)
+    }
+
+    /// The next event, or none after the end.
+    pub fn next_event(&mut self) -> Result<Option<Event>, Error> {
+        self.events.next_event()
+    }
+
+    /// Replaces `event` by the next one, if there is one. In a loop this is faster than [`Reader::next_event`].
+    #[inline]
+    pub fn read_into(&mut self, event: &mut Event) -> Result<bool, Error> {
+        self.events.read_into(event)
+    }
 }

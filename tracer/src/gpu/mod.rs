@@ -3,9 +3,8 @@
 //! NVML blocks for good when a GPU stops answering, so only a helper process ever loads it.
 
 pub(crate) mod helper;
-mod model;
 pub(crate) mod nvml;
 mod sampler;
 
-pub use model::*;
+pub use cuspy_format::gpu::*;
 pub use sampler::{Sampler, Unavailable, serve};

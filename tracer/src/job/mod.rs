@@ -3,18 +3,9 @@
 mod clock;
 mod pattern;
 mod ranges;
-mod rank;
 
-pub use clock::{Placement, place, wall_clock_error};
+pub use clock::wall_clock_error;
+pub use cuspy_analysis::placement::{Placement, place};
+pub use cuspy_format::rank::{Rank, is_rank_variable};
 pub use pattern::{PatternError, Recorder};
 pub use ranges::ranks;
-pub use rank::{Rank, is_rank_variable};
-
-use crate::timeline::Process;
-
-impl Process {
-    /// Its place in its job, by its environment. The processes that a rank starts inherit that.
-    pub fn rank(&self) -> Option<Rank> {
-        Rank::of(&self.identity.env)
-    }
-}

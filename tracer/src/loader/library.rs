@@ -3,6 +3,7 @@
 use std::fs::File;
 use std::os::unix::fs::FileExt;
 
+use cuspy_format::catalogue::{Api, library_stem};
 use cuspy_symbols::elf::{Elf, Function};
 use memchr::memmem;
 
@@ -29,22 +30,17 @@ pub fn is_gpu_library(name: &str) -> bool {
     name.contains(".so") && GPU_LIBRARIES.iter().any(|start| name.starts_with(start))
 }
 
-/// `/a/libcudart-1a2b.so.12` is `libcudart`.
-fn stem(path: &str) -> &str {
-    file_name(path).split(['.', '-']).next().unwrap_or_default()
-}
-
 /// What follows `.so.`.
 fn suffix(path: &str) -> Option<&str> {
     file_name(path).split_once(".so.").map(|(_, suffix)| suffix)
 }
 
 pub(super) fn is_driver(path: &str) -> bool {
-    stem(path) == "libcuda"
+    library_stem(path) == Api::Driver.family().library
 }
 
 pub(super) fn is_runtime(path: &str) -> bool {
-    stem(path) == "libcudart"
+    library_stem(path) == Api::Runtime.family().library
 }
 
 pub(super) fn identify(path: String, real_path: String, elf: &Elf) -> Library {

@@ -7,7 +7,6 @@ mod access;
 mod cache;
 mod explain;
 mod library;
-mod model;
 mod problem;
 mod root;
 mod search;
@@ -17,10 +16,10 @@ mod view;
 mod x86_64;
 
 use crate::text::file_name;
+pub use cuspy_format::loader::*;
 pub use explain::explain;
 pub(crate) use explain::{describe, predictions};
 pub use library::is_gpu_library;
-pub use model::*;
 pub use problem::{Cause, Problem};
 pub use view::View;
 

@@ -15,9 +15,9 @@ const NVIDIA_VENDOR: &str = "0x10de";
 /// Display controllers, which include cards with no display. NVIDIA also makes bridges and sound devices.
 const GPU_CLASS: &str = "0x03";
 
-impl Setup {
-    /// Reads the facts as they are now.
-    pub fn read(view: &View) -> Setup {
+impl cuspy_format::SetupSource for View {
+    fn read_setup(&self) -> Setup {
+        let view = self;
         let mut setup = Setup {
             driver: view.search(DRIVER),
             unversioned: view.search(UNVERSIONED_DRIVER),

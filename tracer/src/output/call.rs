@@ -3,7 +3,7 @@
 use std::borrow::Cow;
 use std::fmt::{self, Display, Formatter, Write};
 
-use cuspy_probes::catalogue::{Api, Args, Op, Role, data_type_name, reduction_name};
+use cuspy_format::catalogue::{Api, Args, Op, Role, data_type_name, reduction_name};
 
 use crate::event::{Function, NameId};
 use crate::text::clean;

@@ -2,7 +2,7 @@
 
 use std::io::{self, Write};
 
-use cuspy_probes::catalogue::result_name;
+use cuspy_format::catalogue::result_name;
 use serde_json::{Value, json};
 
 use super::export::{Export, Source, Window, calls_in_flight};

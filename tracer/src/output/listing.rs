@@ -2,7 +2,7 @@
 
 use std::io::{self, Write};
 
-use cuspy_probes::Origin;
+use cuspy_format::recording::Origin;
 use rustc_hash::FxHashSet;
 
 use super::Format;

@@ -96,7 +96,7 @@ fn streams(timeline: &Timeline, process: &Process) -> Vec<(String, String)> {
         .into_iter()
         .for_each(|work| streams.entry(work.stream).or_default().push(work));
     let name = |work: &&crate::timeline::Work| match timeline.dictionary.function(work.function) {
-        function if function.op == cuspy_probes::catalogue::Op::Launch => {
+        function if function.op == cuspy_format::catalogue::Op::Launch => {
             kernel_name(&timeline.dictionary, work.name, work.handle)
         }
         function => function.name.clone(),

@@ -4,7 +4,7 @@ use std::cmp::Reverse;
 use std::collections::VecDeque;
 use std::mem::take;
 
-use cuspy_probes::catalogue::{Api, MemoryKind, Op};
+use cuspy_format::catalogue::{Api, MemoryKind, Op};
 use rustc_hash::FxHashMap;
 use serde::Serialize;
 

@@ -1,6 +1,6 @@
 //! The time in each function.
 
-use cuspy_probes::catalogue::Api;
+use cuspy_format::catalogue::Api;
 use hdrhistogram::Histogram;
 use serde::Serialize;
 

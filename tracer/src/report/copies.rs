@@ -2,7 +2,7 @@
 
 use std::cmp::Reverse;
 
-use cuspy_probes::catalogue::{Op, Transfer};
+use cuspy_format::catalogue::{Op, Transfer};
 use rustc_hash::FxHashMap;
 use serde::Serialize;
 

@@ -1,6 +1,6 @@
 //! The calls that failed.
 
-use cuspy_probes::catalogue::result_name;
+use cuspy_format::catalogue::result_name;
 use serde::Serialize;
 
 use super::OTHERS;

@@ -1,6 +1,6 @@
 //! What is worked out once for each function, and what the tables are told of each call.
 
-use cuspy_probes::catalogue::{Api, Args, Op, Role};
+use cuspy_format::catalogue::{Api, Args, Op, Role};
 
 use super::calls::Row;
 use super::sites::Site;

@@ -2,7 +2,7 @@
 
 use std::cmp::Reverse;
 
-use cuspy_probes::catalogue::Op;
+use cuspy_format::catalogue::Op;
 use cuspy_symbols::demangle;
 use rustc_hash::FxHashMap;
 use serde::Serialize;

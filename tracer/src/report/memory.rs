@@ -2,7 +2,7 @@
 
 use std::cmp::Reverse;
 
-use cuspy_probes::catalogue::MemoryKind;
+use cuspy_format::catalogue::MemoryKind;
 use serde::Serialize;
 
 use super::OTHERS;

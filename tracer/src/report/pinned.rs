@@ -2,8 +2,8 @@
 
 use std::collections::BTreeMap;
 
-use cuspy_probes::Blindness;
-use cuspy_probes::catalogue::{Api, Layer, MemoryKind, Op};
+use cuspy_format::catalogue::{Api, Layer, MemoryKind, Op};
+use cuspy_format::recording::Blindness;
 
 use super::functions::Traits;
 use crate::timeline::{Call, Process, Timeline};

@@ -3,7 +3,7 @@
 use std::borrow::Cow;
 use std::fmt::Write;
 
-use super::words::list;
+use super::list;
 use super::{NativeFrame, Object, Origin, Part, Snapshot, Stack, StackFrame, State, Thread, WaitOn, group};
 use crate::text::clean;
 use crate::units::count;

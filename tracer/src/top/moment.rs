@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use cuspy_probes::Backend;
+use cuspy_format::recording::Backend;
 use rustc_hash::FxHashSet;
 
 use super::Rates;

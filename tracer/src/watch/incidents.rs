@@ -226,8 +226,8 @@ impl Incidents {
 
 #[cfg(test)]
 mod tests {
-    use cuspy_probes::Origin;
-    use cuspy_probes::catalogue::Api;
+    use cuspy_format::catalogue::Api;
+    use cuspy_format::recording::Origin;
 
     use super::Verdict::*;
     use super::*;

@@ -1,7 +1,7 @@
 //! A saved trace must lead to the very state that the live events did, wherever its checkpoint falls.
 
-use cuspy_probes::Origin;
-use cuspy_probes::catalogue::{Api, Args, Op, Role, known_names, lookup};
+use cuspy_format::catalogue::{Api, Args, Call, Op, Role, known_names};
+use cuspy_format::recording::Origin;
 use proptest::prelude::*;
 
 use super::{Limits, Recent};
@@ -46,7 +46,8 @@ fn state(timeline: &Timeline) -> (Vec<String>, String) {
 
 /// Every call that the analysis follows, of every API.
 fn catalogue() -> Vec<Function> {
-    let calls = known_names().flat_map(|name| [Api::Driver, Api::Runtime].map(|api| lookup(api, name)));
+    let calls =
+        known_names().flat_map(|name| [Api::Driver, Api::Runtime].map(|api| Call::without_layout(api, name)));
     let followed = calls.filter(|call| call.op != Op::Other);
     followed.zip(0..).map(|(call, id)| Function::new(FunctionId(id), &call)).collect()
 }
@@ -130,7 +131,7 @@ fn the_checkpoint_of_format_1_is_still_read() {
 
 /// One allocation at each second, none of which is freed.
 fn allocations(count: u64) -> Vec<Event> {
-    let function = Function::new(FunctionId(0), &lookup(Api::Runtime, "cudaMalloc"));
+    let function = Function::new(FunctionId(0), &Call::without_layout(Api::Runtime, "cudaMalloc"));
     let position = |role| function.roles.iter().position(|&own| own == role).unwrap();
     let mut events = vec![
         Event::fact(0, 1, 0, Fact::Started(Origin::Launched)),

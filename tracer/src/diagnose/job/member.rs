@@ -4,8 +4,8 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
-use cuspy_probes::Blindness;
-use cuspy_probes::catalogue::Api;
+use cuspy_format::catalogue::Api;
+use cuspy_format::recording::Blindness;
 use nix::sys::signal::Signal;
 
 use crate::diagnose::case::Case;

@@ -1,6 +1,6 @@
 //! An OpenCL program did not compile or link.
 
-use cuspy_probes::catalogue::Api;
+use cuspy_format::catalogue::Api;
 
 use crate::diagnose::case::Case;
 use crate::diagnose::{Confidence, Evidence, Finding, Verdict};

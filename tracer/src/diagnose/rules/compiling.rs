@@ -1,6 +1,6 @@
 //! Building device code can take many minutes with memory held and the GPU at 0%. It is not a hang.
 
-use cuspy_probes::catalogue::Op;
+use cuspy_format::catalogue::Op;
 
 use crate::diagnose::case::{Case, Seen};
 use crate::diagnose::{Confidence, Evidence, Finding, Verdict};

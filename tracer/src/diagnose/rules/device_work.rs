@@ -1,6 +1,6 @@
 //! A synchronise or a blocking copy waits for work on the device that does not end.
 
-use cuspy_probes::catalogue::Op;
+use cuspy_format::catalogue::Op;
 
 use super::{also_stuck, blocked_in};
 use crate::diagnose::case::Case;

@@ -1,6 +1,6 @@
 //! A child that was forked after CUDA had started: it cannot use CUDA, and may have inherited a held lock.
 
-use cuspy_probes::catalogue::Op;
+use cuspy_format::catalogue::Op;
 
 use crate::diagnose::case::Case;
 use crate::diagnose::{Confidence, Finding, Verdict};
@@ -32,7 +32,7 @@ fn refused(case: &Case, parent: &str) -> Option<Finding> {
     }
     let function = case.function(call.function);
     // Any other driver call gives the same error if it merely comes before `cuInit`.
-    let initialises = function.op == Op::Init || function.api == cuspy_probes::catalogue::Api::Runtime;
+    let initialises = function.op == Op::Init || function.api == cuspy_format::catalogue::Api::Runtime;
     let parent_uses_cuda =
         case.process.parent().and_then(|pid| case.other(pid)).is_some_and(|it| it.uses_cuda());
     let confidence = match case.process.forked_after_init {

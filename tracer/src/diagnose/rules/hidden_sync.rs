@@ -1,6 +1,6 @@
 //! A free, an allocation or a first launch waits for all running work, and holds up other threads meanwhile.
 
-use cuspy_probes::catalogue::Op;
+use cuspy_format::catalogue::Op;
 
 use super::{also_stuck, blocked_in};
 use crate::diagnose::case::{Case, OpenCall};

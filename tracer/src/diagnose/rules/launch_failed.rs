@@ -1,6 +1,6 @@
 //! Launches were refused, as when the program has no code for this GPU.
 
-use cuspy_probes::catalogue::{Api, Op};
+use cuspy_format::catalogue::{Api, Op};
 
 use crate::diagnose::case::Case;
 use crate::diagnose::{Confidence, Evidence, Finding, Verdict};

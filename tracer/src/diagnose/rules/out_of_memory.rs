@@ -1,6 +1,6 @@
 //! An allocation failed for want of memory, and nothing has worked since.
 
-use cuspy_probes::catalogue::{Api, MemoryKind, Op};
+use cuspy_format::catalogue::{Api, MemoryKind, Op};
 
 use crate::diagnose::case::Case;
 use crate::diagnose::evidence::perhaps_freed;

@@ -1,6 +1,6 @@
 //! What is worth knowing and does not change the verdict.
 
-use cuspy_probes::catalogue::{Api, Layer};
+use cuspy_format::catalogue::{Api, Layer};
 
 use super::{build_failed, launch_failed, no_driver, out_of_memory};
 use crate::diagnose::case::Case;

@@ -1,6 +1,6 @@
 //! A call that does not return and is not waiting for the device: while CUDA starts, or for no reason known.
 
-use cuspy_probes::catalogue::Op;
+use cuspy_format::catalogue::Op;
 
 use super::{also_stuck, blocked_in};
 use crate::diagnose::case::{Case, OpenCall};

@@ -1,6 +1,6 @@
 //! No rule applies. This says why not, and what would decide it.
 
-use cuspy_probes::catalogue::Api;
+use cuspy_format::catalogue::Api;
 
 use super::premature::PATIENCE;
 use crate::diagnose::case::Case;

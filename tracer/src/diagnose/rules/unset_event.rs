@@ -1,6 +1,6 @@
 //! An OpenCL wait depends on a user event, which only the program can set.
 
-use cuspy_probes::catalogue::Op;
+use cuspy_format::catalogue::Op;
 
 use super::{also_stuck, blocked_in};
 use crate::diagnose::case::{Case, OpenCall};

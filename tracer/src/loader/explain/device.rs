@@ -9,20 +9,8 @@ use crate::loader::{CONTROL_NODE, Cause, Node, Problem, Setup, UVM_NODE, WSL_NOD
 const CHOOSE_GPUS: &str = "Unset CUDA_VISIBLE_DEVICES, or list GPUs in it by number from 0. Under a scheduler, \
     request a GPU for the job.";
 
-impl Setup {
-    /// The device node at `path`, if it exists.
-    pub fn node(&self, path: &str) -> Option<&Node> {
-        self.nodes.iter().find(|node| node.path == path)
-    }
-
-    /// The kernel module's version.
-    pub fn module_version(&self) -> Option<&str> {
-        self.module.as_ref()?.version.as_deref()
-    }
-
-    fn gpu_nodes(&self) -> impl Iterator<Item = &Node> {
-        self.nodes.iter().filter(|node| is_gpu_node(&node.path))
-    }
+fn gpu_nodes(setup: &Setup) -> impl Iterator<Item = &Node> {
+    setup.nodes.iter().filter(|node| is_gpu_node(&node.path))
 }
 
 impl Case<'_> {
@@ -48,7 +36,7 @@ impl Case<'_> {
 /// Whether an open failed that CUDA cannot do without. Those of other users' GPUs fail all the time.
 pub(super) fn shut_out(case: &Case) -> bool {
     let failed = |path: &str| case.failed_opens.iter().any(|(failed, _)| failed == path);
-    let mut gpus = case.setup.gpu_nodes().peekable();
+    let mut gpus = gpu_nodes(case.setup).peekable();
     failed(CONTROL_NODE) || failed(UVM_NODE) || (gpus.peek().is_some() && gpus.all(|gpu| failed(&gpu.path)))
 }
 
@@ -63,7 +51,7 @@ fn hidden(case: &Case) -> Option<Problem> {
     // CUDA reads up to the first entry that names no GPU, so the first entry decides.
     let first = value.split(',').next().unwrap_or_default().trim().trim_start_matches('+');
     let digits = &first[..first.find(|it: char| !it.is_ascii_digit()).unwrap_or(first.len())];
-    let count = case.setup.gpu_nodes().count();
+    let count = gpu_nodes(case.setup).count();
     let how = match digits.parse::<usize>() {
         _ if value.is_empty() => "it is set and empty".to_owned(),
         _ if first.starts_with("GPU-") || first.starts_with("MIG-") => return None,
@@ -89,7 +77,7 @@ fn forbidden(case: &Case) -> Option<Problem> {
     let is_closed = |node: &&Node| node.denied || case.refused(&node.path).is_some();
     let shared = setup.nodes.iter().filter(|node| !is_gpu_node(&node.path)).find(is_closed);
     let node =
-        shared.or_else(|| setup.gpu_nodes().next().filter(|_| setup.gpu_nodes().all(|it| is_closed(&it))));
+        shared.or_else(|| gpu_nodes(setup).next().filter(|_| gpu_nodes(setup).all(|it| is_closed(&it))));
     let path = node.map(|node| node.path.as_str()).or(case.refused(CONTROL_NODE).map(|_| CONTROL_NODE))?;
     let fix = match node {
         Some(node) if node.denied && node.gid != 0 && node.mode & 0o060 == 0o060 => {
@@ -112,7 +100,7 @@ fn forbidden(case: &Case) -> Option<Problem> {
 
 fn absent(case: &Case) -> Option<Problem> {
     let setup = case.setup;
-    let has_gpu_nodes = setup.node(CONTROL_NODE).is_some() && setup.gpu_nodes().next().is_some();
+    let has_gpu_nodes = setup.node(CONTROL_NODE).is_some() && gpu_nodes(setup).next().is_some();
     let no_device = |proven, summary: &str, fix: &str| {
         let proven = proven && case.fits(&[NO_DEVICE, UNKNOWN, OPERATING_SYSTEM]);
         Some(case.device_problem(Cause::NoDevice, proven, summary, fix))

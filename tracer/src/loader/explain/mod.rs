@@ -122,13 +122,6 @@ impl Case<'_> {
     }
 }
 
-impl Setup {
-    /// The driver that the process uses, or would load. Where it has mapped the stub too, this is the real one.
-    pub fn effective_driver(&self) -> Option<&Library> {
-        self.loaded_drivers.iter().min_by_key(|driver| driver.stub).or(self.driver.found.as_ref())
-    }
-}
-
 fn problem(
     cause: Cause,
     proven: bool,

@@ -3,7 +3,7 @@
 use std::borrow::Cow;
 use std::io;
 
-use cuspy_probes::catalogue::result_name;
+use cuspy_format::catalogue::result_name;
 use rustc_hash::FxHashMap;
 
 use super::pen::Pen;

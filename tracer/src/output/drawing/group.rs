@@ -2,7 +2,7 @@
 
 use std::io;
 
-use cuspy_probes::catalogue::{Op, Role, Transfer};
+use cuspy_format::catalogue::{Op, Role, Transfer};
 use rustc_hash::FxHashMap;
 
 use super::findings::Findings;

@@ -6,7 +6,7 @@
 use std::collections::VecDeque;
 use std::io;
 
-use cuspy_probes::catalogue::Op;
+use cuspy_format::catalogue::Op;
 use rustc_hash::FxHashMap;
 
 use super::pen::Pen;

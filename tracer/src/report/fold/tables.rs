@@ -2,7 +2,7 @@
 
 use std::mem::discriminant;
 
-use cuspy_probes::catalogue::{Api, Op};
+use cuspy_format::catalogue::{Api, Op};
 
 use crate::event::{Event, FunctionId, Nanos};
 use crate::output::sightings::unprobed_calls;

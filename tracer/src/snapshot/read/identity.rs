@@ -21,41 +21,41 @@ const RANKS: &[&str] = &[
 ];
 const SECRETS: &[&str] = &["KEY", "TOKEN", "SECRET", "PASS", "PWD", "CRED", "AUTH", "COOKIE", "PRIVATE"];
 
-impl Identity {
-    /// Reads what does not need the process's memory: all but `exe`, `cmdline` and `env`.
-    pub fn read_basic(pid: u32) -> io::Result<Self> {
-        let stat = Stat::process(pid)?;
-        let status = Fields::status(pid, pid)?;
-        let file = |name: &str| proc::text(format!("/proc/{pid}/{name}")).unwrap_or_default();
-        Ok(Self {
-            pid,
-            start_ticks: stat.start_ticks,
-            name: stat.name,
-            parent: stat.parent,
-            uid: status.number("Uid").unwrap_or(u32::MAX),
-            ns_pids: status.numbers("NSpid"),
-            container: cgroup::container_by_cgroup(&file("cgroup"))
-                .or_else(|| cgroup::container_by_mounts(&file("mountinfo"))),
-            seccomp: status.number::<u32>("Seccomp").is_some_and(|mode| mode != 0),
-            ..Self::default()
-        })
-    }
+/// Reads what does not need the process's memory: all but `exe`, `cmdline` and `env`.
+#[unsafe(export_name = "cuspy_read_basic_identity")]
+pub fn read_basic(pid: u32) -> io::Result<Identity> {
+    let stat = Stat::process(pid)?;
+    let status = Fields::status(pid, pid)?;
+    let file = |name: &str| proc::text(format!("/proc/{pid}/{name}")).unwrap_or_default();
+    Ok(Identity {
+        pid,
+        start_ticks: stat.start_ticks,
+        name: stat.name,
+        parent: stat.parent,
+        uid: status.number("Uid").unwrap_or(u32::MAX),
+        ns_pids: status.numbers("NSpid"),
+        container: cgroup::container_by_cgroup(&file("cgroup"))
+            .or_else(|| cgroup::container_by_mounts(&file("mountinfo"))),
+        seccomp: status.number::<u32>("Seccomp").is_some_and(|mode| mode != 0),
+        ..Identity::default()
+    })
+}
 
-    /// Reads everything that is permitted. This blocks for as long as a stuck thread holds the memory map's lock.
-    pub fn read(pid: u32) -> io::Result<Self> {
-        let basic = Self::read_basic(pid)?;
-        let via = proc::living_thread(pid).unwrap_or(pid);
-        let file = |name: &str, limit| proc::bytes(format!("/proc/{via}/{name}"), limit).unwrap_or_default();
-        let environment = file("environ", MAX_ENVIRONMENT);
-        // Of two entries with one name, `getenv` finds the first.
-        let env = environment.rsplit(|&byte| byte == 0).filter_map(kept_variable).collect();
-        Ok(Self {
-            exe: proc::link(format!("/proc/{via}/exe")).ok(),
-            cmdline: arguments(&file("cmdline", MAX_CMDLINE as u64 + 1)),
-            env,
-            ..basic
-        })
-    }
+/// Reads everything that is permitted. This blocks for as long as a stuck thread holds the memory map's lock.
+#[unsafe(export_name = "cuspy_read_identity")]
+pub fn read(pid: u32) -> io::Result<Identity> {
+    let basic = read_basic(pid)?;
+    let via = proc::living_thread(pid).unwrap_or(pid);
+    let file = |name: &str, limit| proc::bytes(format!("/proc/{via}/{name}"), limit).unwrap_or_default();
+    let environment = file("environ", MAX_ENVIRONMENT);
+    // Of two entries with one name, `getenv` finds the first.
+    let env = environment.rsplit(|&byte| byte == 0).filter_map(kept_variable).collect();
+    Ok(Identity {
+        exe: proc::link(format!("/proc/{via}/exe")).ok(),
+        cmdline: arguments(&file("cmdline", MAX_CMDLINE as u64 + 1)),
+        env,
+        ..basic
+    })
 }
 
 fn arguments(bytes: &[u8]) -> Vec<String> {

@@ -36,7 +36,7 @@ pub use self::threads::running_threads;
 use self::variables::Variables;
 use self::waits::Resolver;
 use super::protocol::Reply;
-use super::{Detail, Part, Reason, Request, Snapshot, State, kernel_log, origin};
+use super::{Detail, Part, Reason, Request, Snapshot, State, is_gpu_library, kernel_log};
 
 /// How many processes' files and interpreters are kept at hand.
 const MAX_CACHED: usize = 64;
@@ -151,8 +151,7 @@ impl Reader {
 
         if let Some(mappings) = reading.keep(Part::Libraries, maps::read(via)) {
             let paths = mappings.iter().filter(|it| it.executable).map(|it| it.path.to_string_lossy());
-            let paths: BTreeSet<String> =
-                paths.filter(|path| origin::is_gpu_library(path)).map(Into::into).collect();
+            let paths: BTreeSet<String> = paths.filter(|path| is_gpu_library(path)).map(Into::into).collect();
             reading.snapshot.gpu_libraries = paths.into_iter().collect();
         }
         if request.detail == Detail::Counters {

@@ -4,7 +4,7 @@ use cuspy_symbols::python::{self, Interpreter};
 use cuspy_symbols::space::{AddressSpace, Module};
 
 use super::merge::{is_evaluator, merge};
-use crate::snapshot::origin::is_python;
+use crate::snapshot::is_python;
 use crate::snapshot::{Gil, Origin, Part, Reason, Snapshot, Stack, State, Thread, Wait, WaitOn};
 
 /// The interpreter, with the thread that it is read through.

@@ -1,5 +1,6 @@
 //! Native stacks. A sleeping thread is unwound from its live memory, and checked afterwards not to have moved.
 
+use cuspy_format::catalogue::Api;
 use cuspy_symbols::names;
 use cuspy_symbols::space::{AddressSpace, Module};
 use cuspy_symbols::unwind::{
@@ -65,8 +66,7 @@ impl Unwinder<'_> {
     /// OpenCL's loader jumps into the vendor's library, whose functions have no names. The caller's code still
     /// shows which function it called, so that gets its frame back.
     fn with_opencl_calls(&self, mut frames: Vec<RawFrame>) -> Vec<RawFrame> {
-        let is_loader =
-            |module: &Module| module.elf.soname().is_some_and(|name| name.starts_with("libOpenCL"));
+        let is_loader = |module: &Module| module.elf.soname().and_then(Api::of_library) == Some(Api::OpenCl);
         if !self.space.modules().iter().any(is_loader) {
             return frames;
         }

@@ -1,6 +1,6 @@
 //! The lines around the processes: the title, the GPUs, the time in a trace and the keys.
 
-use cuspy_probes::Backend;
+use cuspy_format::recording::Backend;
 use ratatui::style::Style;
 use ratatui::text::{Line, Span};
 

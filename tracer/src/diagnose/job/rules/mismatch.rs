@@ -1,6 +1,6 @@
 //! The parties to an operation have passed different things.
 
-use cuspy_probes::catalogue::{CollectiveKind, reduction_name};
+use cuspy_format::catalogue::{CollectiveKind, reduction_name};
 
 use super::{LISTED, Ruling, minority, stall};
 use crate::diagnose::job::meeting::Meeting;

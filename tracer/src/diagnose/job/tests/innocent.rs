@@ -1,6 +1,6 @@
 //! Ranks that look guilty and are not.
 
-use cuspy_probes::Origin;
+use cuspy_format::recording::Origin;
 
 use super::story::{Story, WORLD};
 use crate::diagnose::Verdict::*;

@@ -4,8 +4,8 @@ mod innocent;
 mod story;
 mod uncertain;
 
-use cuspy_probes::Origin;
-use cuspy_probes::catalogue::Role::*;
+use cuspy_format::catalogue::Role::*;
+use cuspy_format::recording::Origin;
 
 use self::story::{FLOAT, STREAM, Story, WORLD};
 use crate::diagnose::Confidence;

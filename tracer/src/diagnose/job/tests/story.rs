@@ -2,22 +2,20 @@
 
 use std::sync::Arc;
 
-use cuspy_probes::Origin;
-use cuspy_probes::catalogue::Api;
-use cuspy_probes::catalogue::Role::*;
+use cuspy_format::catalogue::{Api, Role::Stream};
+use cuspy_format::recording::Origin;
 
 use crate::diagnose::{Diagnosis, Inquiry, Job, Verdict};
-use crate::event::{Ending, Event, Fact, Kind, Nanos};
+use crate::event::{Event, Fact, Kind, Nanos};
 use crate::job;
 use crate::output::verdict::{Style, render_with};
 use crate::snapshot::{self, Identity, Snapshot, State, Thread};
+pub use crate::timeline::script::{FLOAT, STREAM};
 use crate::timeline::script::{PID, Script};
 use crate::units::SECOND;
 
 pub const STALL: Nanos = 10 * SECOND;
 pub const WORLD: u64 = 0xc0;
-pub const STREAM: u64 = 9;
-pub const FLOAT: u64 = 7;
 
 pub struct Story(pub Vec<Script>);
 
@@ -135,42 +133,5 @@ impl Story {
         assert_eq!(diagnosis.exit_code() == 3, verdict.is_trouble(), "\n{text}");
         words.iter().for_each(|word| assert!(text.contains(word), "no `{word}` in:\n{text}"));
         job.clone()
-    }
-}
-
-impl Script {
-    /// The handle stands for the id too.
-    pub fn join(&mut self, handle: u64, rank: u64, size: u64) -> &mut Self {
-        self.call(
-            "ncclCommInitRank",
-            &[(Communicator, handle), (UniqueId, handle), (Rank, rank), (Size, size)],
-        )
-    }
-
-    pub fn all_reduce(&mut self, handle: u64, count: u64) -> &mut Self {
-        self.reduce_as("ncclAllReduce", handle, count, FLOAT)
-    }
-
-    pub fn reduce_as(&mut self, symbol: &str, handle: u64, count: u64, data_type: u64) -> &mut Self {
-        let args =
-            [(Communicator, handle), (Count, count), (DataType, data_type), (Reduction, 0), (Stream, STREAM)];
-        self.call(symbol, &args)
-    }
-
-    pub fn transfer(&mut self, symbol: &str, handle: u64, peer: u64, count: u64) -> &mut Self {
-        self.call(
-            symbol,
-            &[(Communicator, handle), (Count, count), (DataType, FLOAT), (Peer, peer), (Stream, STREAM)],
-        )
-    }
-
-    /// A synchronise that does not return.
-    pub fn hang(&mut self) -> &mut Self {
-        self.enter("cuStreamSynchronize", &[(Stream, STREAM)])
-    }
-
-    /// The process ends with this wait status, and so does its trace.
-    pub fn exit(&mut self, status: i32) -> &mut Self {
-        self.fact(Fact::Exited { status: Some(status) }).fact(Fact::End(Ending::Exit))
     }
 }

@@ -1,8 +1,8 @@
 //! Jobs of which something was not seen.
 
-use cuspy_probes::catalogue::Api;
-use cuspy_probes::catalogue::Role::*;
-use cuspy_probes::{Blindness, Origin};
+use cuspy_format::catalogue::Api;
+use cuspy_format::catalogue::Role::*;
+use cuspy_format::recording::{Blindness, Origin};
 
 use super::story::{STALL, STREAM, Story, WORLD};
 use crate::diagnose::Verdict::*;

@@ -1,0 +1,386 @@
+//! One process: all that is known of it, and how events change that.
+
+use std::mem::replace;
+
+use cuspy_format::catalogue::{Api, Op};
+use cuspy_format::rank::Rank;
+use cuspy_format::recording::{Blindness, Origin};
+use rustc_hash::FxHashMap;
+use serde::{Deserialize, Serialize};
+
+use super::contexts::Contexts;
+use super::effects::{does_the_same, launches};
+use super::{
+    BlindSpot, Call, Collectives, Dictionary, Frame, Ledger, Observed, OpenCl, Outcome, Streams, Struggle,
+    Thread, Troubles,
+};
+use cuspy_format::event::{Event, Fact, Function, Kind, Nanos};
+use cuspy_format::loader::{Search, Setup};
+use cuspy_format::snapshot::Identity;
+
+/// Longer lists of blind spots, libraries and failed searches say nothing more.
+const MAX_LISTED: usize = 64;
+/// Threads that ended in a call or a poll are kept for the verdict, but a server may end one for each request.
+const MAX_ENDED_THREADS: usize = 4096;
+/// Back ends follow calls 8 deep, so only a made-up trace goes deeper.
+const MAX_DEPTH: usize = 64;
+
+/// A file with a CUDA API in it.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Library {
+    /// As the process sees it.
+    pub path: String,
+    /// Which API.
+    pub api: Api,
+    /// How many functions are probed.
+    pub probed: usize,
+}
+
+/// The end of a process.
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+pub struct Exit {
+    /// When.
+    pub time: Nanos,
+    /// The wait status.
+    pub status: Option<i32>,
+}
+
+/// One process, since its last exec.
+#[derive(Debug, Serialize, Deserialize)]
+#[serde(default = "Process::blank")]
+pub struct Process {
+    /// Its id.
+    pub pid: u32,
+    /// How it came to be followed.
+    pub origin: Origin,
+    /// Since when it is followed, or has run its present program.
+    pub since: Nanos,
+    /// How often it has called exec.
+    pub generation: u32,
+    /// What it is.
+    pub identity: Identity,
+    /// Its end.
+    pub exit: Option<Exit>,
+    /// The files with a CUDA API that it has loaded.
+    pub libraries: Vec<Library>,
+    /// When calls may have been missed.
+    pub blind_spots: Vec<BlindSpot>,
+
+    /// Whether returns are not probed.
+    pub entry_only: bool,
+    /// When the last interval without probes, or with lost events, ended.
+    pub sighted_since: Nanos,
+    /// Whether any events of it were lost.
+    pub has_losses: bool,
+
+    /// The threads that have made calls.
+    pub threads: FxHashMap<u32, Thread>,
+    #[serde(default)]
+    ended_threads: usize,
+    /// The memory that it holds.
+    pub ledger: Ledger,
+    /// The work that it has queued.
+    pub streams: Streams,
+    /// What it does with other ranks.
+    pub collectives: Collectives,
+    pub(super) contexts: Contexts,
+    /// Its OpenCL objects.
+    pub opencl: OpenCl,
+    /// Whether it has made any call.
+    pub has_called: bool,
+    /// Whether it has made any but those that list OpenCL's devices, as launchers of MPI jobs do.
+    pub has_used_api: bool,
+    /// Whether a call that needs a working driver has succeeded.
+    pub has_initialised: bool,
+    /// Whether it was forked from a process that had initialised CUDA.
+    pub forked_after_init: bool,
+    /// When a call last achieved something. Failures, polls and getters do not.
+    pub last_activity: Option<Nanos>,
+    /// The longest pause between two such calls that was shorter than a stall.
+    pub longest_pause: Nanos,
+    /// How many allocations and launches it has made through the runtime.
+    pub runtime_calls: u64,
+    /// How many the driver was seen to be asked for.
+    pub driver_work: u64,
+    /// What it has done about memory since it last launched anything.
+    pub struggle: Struggle,
+    /// The calls that failed.
+    pub troubles: Troubles,
+
+    /// What snapshots have shown.
+    pub observed: Observed,
+    /// The driver installation, as it sees that.
+    pub setup: Option<Setup>,
+    /// The GPU libraries that it failed to load, each with when it first did.
+    pub failed_loads: Vec<(Nanos, Search)>,
+    /// The device nodes that its driver failed to open.
+    pub failed_opens: Vec<String>,
+}
+
+impl Process {
+    pub(super) fn new(pid: u32, since: Nanos, origin: Origin) -> Self {
+        let from_start = matches!(origin, Origin::Launched | Origin::Forked { .. });
+        Process {
+            pid,
+            origin,
+            since,
+            generation: 0,
+            identity: Identity { pid, ..Identity::default() },
+            exit: None,
+            libraries: Vec::new(),
+            blind_spots: Vec::new(),
+
+            entry_only: false,
+            sighted_since: since,
+            has_losses: false,
+            threads: FxHashMap::default(),
+            ended_threads: 0,
+            ledger: Ledger::default(),
+            streams: Streams::default(),
+            collectives: Collectives::default(),
+            contexts: Contexts::new(from_start),
+            opencl: OpenCl::default(),
+            has_called: false,
+            has_used_api: false,
+            has_initialised: false,
+            forked_after_init: false,
+            last_activity: None,
+            longest_pause: 0,
+            runtime_calls: 0,
+            driver_work: 0,
+            struggle: Struggle::default(),
+            troubles: Troubles::default(),
+            observed: Observed::default(),
+            setup: None,
+            failed_loads: Vec::new(),
+            failed_opens: Vec::new(),
+        }
+    }
+
+    /// Supplies the fields that an older checkpoint lacks.
+    fn blank() -> Self {
+        Process::new(0, 0, Origin::Attached)
+    }
+
+    /// A process whose start was in a damaged part of the file.
+    pub(super) fn unannounced(event: &Event) -> Box<Self> {
+        Box::new(Process::new(event.pid, event.time, Origin::Attached))
+    }
+
+    /// Its parent when it was first seen, if that is followed too.
+    pub fn parent(&self) -> Option<u32> {
+        match self.origin {
+            Origin::Forked { parent, .. } | Origin::Descendant { parent } => Some(parent),
+            _ => None,
+        }
+    }
+
+    /// Its place in its job, by its environment. The processes that a rank starts inherit that.
+    pub fn rank(&self) -> Option<Rank> {
+        Rank::of(&self.identity.env)
+    }
+
+    /// What keeps cuspy from probing it at all, if anything does.
+    pub fn out_of_reach(&self) -> Option<&BlindSpot> {
+        self.blind_spots.iter().find(|spot| spot.why == Some(Blindness::OutOfReach) && spot.until.is_none())
+    }
+
+    /// Whether it has loaded one of the APIs. Many programs load OpenCL's and never use a device, so that is not enough.
+    pub fn has_api(&self) -> bool {
+        self.opencl.is_used || self.libraries.iter().any(|library| library.api != Api::OpenCl)
+    }
+
+    /// Whether its present program was running before cuspy came.
+    pub fn predates_trace(&self) -> bool {
+        self.generation == 0 && !matches!(self.origin, Origin::Launched | Origin::Forked { .. })
+    }
+
+    #[inline]
+    pub(super) fn apply_call(
+        &mut self,
+        event: &Event,
+        function: &Function,
+        dictionary: &Dictionary,
+        stall: Nanos,
+        ended: &mut Vec<Call>,
+    ) {
+        let Event { time, pid, tid, .. } = *event;
+        let thread = match self.threads.get_mut(&tid) {
+            Some(thread) => thread,
+            None => self.threads.entry(tid).or_default(),
+        };
+        if thread.ended.is_some() {
+            *thread = Thread::default();
+        }
+        thread.last_call = time;
+        // What NCCL asks of itself is no operation of the program's.
+        let is_outer_nccl = |enclosing: &[Frame]| {
+            function.api == Api::Nccl
+                && enclosing.iter().all(|frame| dictionary.function(frame.function).api != Api::Nccl)
+        };
+        // Arguments are changed where they will stay: copying what has just been written stalls the processor.
+        let (outcome, site) = match event.kind {
+            Kind::Enter { ref args, name, returns, .. } => {
+                let is_opencl = function.api == Api::OpenCl;
+                let is_use = !is_opencl || !matches!(function.op, Op::Other | Op::CountDevices);
+                self.has_called = true;
+                self.has_used_api |= is_use;
+                self.opencl.is_used |= is_opencl && is_use;
+                self.driver_work += u64::from(
+                    function.api == Api::Driver
+                        && (matches!(function.op, Op::Allocate(_)) || launches(function.op)),
+                );
+                let same_kind =
+                    |frame: &Frame| does_the_same(dictionary.function(frame.function).op, function.op);
+                let (counted, marks) =
+                    (!thread.frames.iter().any(same_kind), (self.streams.mark(), self.ledger.mark()));
+                let begins_nccl_call = is_outer_nccl(&thread.frames);
+                let frame = thread.frames.push_mut(Frame {
+                    function: function.id,
+                    start: time,
+                    args: *args,
+                    name,
+                    counted,
+                    doubtful: false,
+                    marks,
+                });
+                if begins_nccl_call {
+                    self.collectives.enter(function, &mut frame.args, tid, time);
+                }
+                if returns && thread.frames.len() <= MAX_DEPTH {
+                    return;
+                }
+                (Outcome::Unprobed, None)
+            }
+            Kind::Return { result, site, .. } => {
+                (Outcome::Returned(if function.has_status { result } else { 0 }), site)
+            }
+            _ => (Outcome::Abandoned, None),
+        };
+        let Some((frame, enclosing)) =
+            thread.frames.split_last().filter(|(frame, _)| frame.function == function.id)
+        else {
+            return;
+        };
+        let (depth, marks, ends_nccl_call) = (enclosing.len(), frame.marks, is_outer_nccl(enclosing));
+        let call = ended.push_mut(frame.as_call(pid, tid, depth, time, outcome));
+        thread.frames.truncate(depth);
+        call.site = site;
+        if let Kind::Return { outs, .. } = &event.kind {
+            call.args.merge(outs);
+        }
+        self.take_effect(call, function, dictionary, marks, stall);
+        if ends_nccl_call {
+            self.collectives.leave(function, call, self.streams.mark());
+        }
+    }
+
+    /// Hands out the calls in flight as ended. They stay in their threads, for the verdict.
+    pub(super) fn close_calls(&mut self, time: Nanos, outcome: Outcome, ended: &mut Vec<Call>) {
+        self.threads.iter_mut().for_each(|(&tid, thread)| thread.close(self.pid, tid, time, outcome, ended));
+    }
+
+    /// Events are missing, and it is not known whose.
+    pub(super) fn doubt_everything(&mut self, time: Nanos) {
+        (self.has_losses, self.sighted_since) = (true, time);
+        self.ledger.doubt();
+        self.threads.values_mut().for_each(|thread| thread.doubt(time));
+        self.collectives.doubt_everything();
+    }
+
+    pub(super) fn learn(&mut self, event: &Event, fact: &Fact, ended: &mut Vec<Call>) {
+        let Event { time, pid, tid, .. } = *event;
+        match fact {
+            Fact::Identity(identity) => self.identity = identity.clone(),
+            Fact::Execed => {
+                self.close_calls(time, Outcome::Unfinished, ended);
+                let old = replace(self, Process::new(pid, time, self.origin));
+                self.contexts = Contexts::new(true);
+                (self.generation, self.identity) = (old.generation.saturating_add(1), old.identity);
+                self.blind_spots = old.blind_spots.into_iter().filter(|spot| spot.until.is_some()).collect();
+            }
+            Fact::Exited { status } => {
+                self.close_calls(time, Outcome::Unfinished, ended);
+                let exit = self.exit.get_or_insert(Exit { time, status: None });
+                exit.status = exit.status.or(*status);
+            }
+            Fact::ThreadName(name) => self.threads.entry(tid).or_default().name.clone_from(name),
+            Fact::ThreadExited => {
+                if self.ended_threads >= MAX_ENDED_THREADS {
+                    self.threads.retain(|_, thread| thread.ended.is_none());
+                    self.ended_threads = 0;
+                }
+                let Some(thread) = self.threads.get_mut(&tid) else { return };
+                thread.close(pid, tid, time, Outcome::Unfinished, ended);
+                thread.ended = Some(time);
+                if thread.frames.is_empty() && thread.poll.is_none() {
+                    // Once the thread is forgotten, nothing else says that it moved on after the last snapshot.
+                    if self
+                        .observed
+                        .latest
+                        .as_ref()
+                        .is_some_and(|snapshot| snapshot.time_ns < thread.last_call)
+                    {
+                        self.observed.threads.remove(&tid);
+                    }
+                    self.threads.remove(&tid);
+                } else {
+                    self.ended_threads += 1;
+                }
+            }
+            Fact::Library { path, api, probed, .. } => {
+                self.libraries.retain(|library| library.path != *path);
+                push_bounded(&mut self.libraries, Library { path: path.clone(), api: *api, probed: *probed });
+            }
+            Fact::Blind { from, until, why, detail } => {
+                self.sighted_since = self.sighted_since.max(until.unwrap_or(0));
+                until.iter().for_each(|&until| self.collectives.doubt_until(until));
+                // An interval that was open may be told again, now with its end.
+                self.blind_spots.retain(|spot| {
+                    (spot.why, spot.from, spot.until, &spot.detail) != (Some(*why), *from, None, detail)
+                });
+                self.entry_only |= *why == Blindness::EntryOnly;
+                let spot = BlindSpot {
+                    from: *from,
+                    until: *until,
+                    why: Some(*why),
+                    detail: detail.clone(),
+                    ..BlindSpot::default()
+                };
+                push_bounded(&mut self.blind_spots, spot);
+            }
+            Fact::Lost { count } => {
+                BlindSpot::note_loss(&mut self.blind_spots, time, *count);
+                (self.has_losses, self.sighted_since) = (true, time);
+                self.ledger.doubt();
+                self.threads.entry(tid).or_default().doubt(time);
+                self.collectives.doubt_everything();
+            }
+            // One that overlaps its death shows that, and not where its threads were until then.
+            Fact::Snapshot { .. } if self.exit.is_some() && self.observed.latest.is_some() => {}
+            Fact::Snapshot { snapshot, unstoppable, refused } => {
+                self.observed.add(snapshot, unstoppable, refused.as_ref());
+                for seen in &snapshot.threads {
+                    self.threads.entry(seen.tid).and_modify(|thread| thread.name.clone_from(&seen.name));
+                }
+            }
+            Fact::PathChecked { path, count, exists } => {
+                self.observed.add_check(time, tid, path, *count, *exists)
+            }
+            Fact::Setup(setup) => self.setup = Some(setup.clone()),
+            Fact::LoadFailed(search)
+                if self.failed_loads.iter().all(|(_, known)| known.name != search.name) =>
+            {
+                push_bounded(&mut self.failed_loads, (time, search.clone()));
+            }
+            Fact::OpenFailed { path } if !self.failed_opens.contains(path) => {
+                push_bounded(&mut self.failed_opens, path.clone())
+            }
+            _ => {}
+        }
+    }
+}
+
+fn push_bounded<T>(list: &mut Vec<T>, item: T) {
+    list.extend((list.len() < MAX_LISTED).then_some(item));
+}
