@@ -50,8 +50,8 @@ static __always_inline bool copy_up_to(const __u64 limit, void *to, __u64 from, 
 	return !bpf_probe_read_user(to, len, (void *)from);
 }
 
-/* These say whether they reserved a record, because the pointer cannot: before Linux 6.3 the verifier takes a
- * record that is tested for null a second time to be leaked. */
+/* The reserve functions return a flag rather than the pointer. Before Linux 6.3, the verifier reports a leak if a
+ * reserved record is tested for null a second time. */
 static __always_inline __u64 reserve_entry(struct entry **reserved, const __u64 size, const __u64 *registers)
 {
 	struct entry *entry = *reserved = bpf_ringbuf_reserve(&records, size, 0);
@@ -112,8 +112,9 @@ static __always_inline __u64 reserve_with_lists(struct entry **entry, struct use
 
 _Static_assert(!(MAX_STACK_WORDS & (MAX_STACK_WORDS + 1)), "it serves as a mask");
 
-/* A launch. The copy that may sleep is the faster one, and does not sleep here: the caller has just written these
- * words. They go by way of the stack, since a hardened kernel checks any other destination at length. */
+/* For a launch, whose later arguments are on the stack. bpf_copy_from_user is the faster helper, and does not sleep
+ * here, because the caller has just written these words. They are copied to the BPF stack first, since a hardened
+ * kernel runs slow checks on any other destination. */
 static __always_inline __u64 reserve_with_stack_words(struct entry **entry, struct user_regs *regs, __u64 count,
 						      const __u64 *registers)
 {
@@ -228,7 +229,8 @@ static __always_inline bool has_room_for_stack(void)
 	       bpf_ringbuf_query(&records, BPF_RB_RING_SIZE) / 4;
 }
 
-/* A kernel that cannot have its stack now stays new. */
+/* Whether this is the first launch of a GPU kernel. If its stack cannot be copied now, the next launch counts as
+ * the first. */
 static __always_inline bool is_new_kernel(__u32 pid, __u64 kernel, __u64 time)
 {
 	__u64 key = kernel ^ (__u64)pid << 42; /* a pid has 22 bits */
@@ -287,8 +289,8 @@ static __always_inline __u8 copy_out(void *to, __u64 from, __u64 len)
 	return copy_up_to(MAX_OUT, to, from, len) ? len : 0;
 }
 
-/* The result of a call that returns a handle. The caller need not have asked for one. */
-static __always_inline __s32 result_beside(const struct frame *frame, __u64 handle)
+/* The status of a call that returns a handle and writes its status through a pointer, which may be null. */
+static __always_inline __s32 status_of_handle_call(const struct frame *frame, __u64 handle)
 {
 	__s32 written = 0;
 
@@ -321,7 +323,7 @@ int on_return(struct user_regs *regs)
 		return 0;
 
 	if (frame->plan.out_len[1] & OUT_HANDLE)
-		result = result_beside(frame, HANDLE(regs));
+		result = status_of_handle_call(frame, HANDLE(regs));
 	if (!thread->depth && wants_stack(frame, thread->ids.pid, result, time))
 		copy_stack(regs, thread, time);
 

@@ -15,13 +15,13 @@ struct {
 	__type(value, __u8);
 } followed SEC(".maps");
 
-/* The threads that raised a signal to stop at the gate, which tells that signal from the program's own. */
+/* The threads that raised a signal to stop at the gate, so that cuspy can tell that signal from the program's own. */
 struct {
 	__uint(type, BPF_MAP_TYPE_HASH);
 	__uint(max_entries, 1024);
 	__type(key, __u32);
 	__type(value, __u8);
-} knocking SEC(".maps");
+} loader_stops SEC(".maps");
 
 static __always_inline void report(__u32 kind, __u32 pid, __u32 value, bool flag)
 {
@@ -98,7 +98,7 @@ int on_loader(struct user_regs *regs)
 	}
 	/* Either signal stops a seized thread, and does nothing once the gate is gone. SIGCONT does so even
 	 * when it is blocked, but it wakes every other thread too, so it is the second choice. */
-	bpf_map_update_elem(&knocking, &ids.tid, &yes, BPF_ANY);
+	bpf_map_update_elem(&loader_stops, &ids.tid, &yes, BPF_ANY);
 	bpf_send_signal_thread(task->blocked.sig[0] & (1 << (SIGURG - 1)) ? SIGCONT : SIGURG);
 	return 0;
 }

@@ -35,8 +35,8 @@ struct {
 	__uint(max_entries, PAGE_SIZE); /* resized before loading */
 } records SEC(".maps");
 
-/* A thread's next record tells of its losses. This map is for the thread that writes no next record. Only
- * user space deletes from it. */
+/* A thread's next record carries its count of losses. This map is for a thread that writes no further record.
+ * Only user space deletes from it. */
 struct {
 	__uint(type, BPF_MAP_TYPE_HASH);
 	__uint(max_entries, 8192);

@@ -3,8 +3,8 @@
 
 enum { MAX_STACK_WORDS = 7, MAX_BLOCK = 208, MAX_OUT = 16, SHORT_TEXT = 512, LONG_TEXT = 8192 };
 enum { MAX_LISTS = 3, LIST_BYTES = 72 };
-/* A first out-parameter of this length is a string. In the second one's length, this bit says that the call
- * returns a handle and writes its result there; the record has the handle in that one's place. */
+/* OUT_TEXT as the first out-parameter's length means a string. OUT_HANDLE is a bit in the second's length: the call
+ * returns a handle and writes its status to that parameter, and the record holds the handle in its place. */
 enum { OUT_TEXT = 255, OUT_HANDLE = 128 };
 enum { STACK_PAGES = 8, MAX_HIJACKS = 8 };
 

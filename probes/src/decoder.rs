@@ -5,17 +5,17 @@ use std::sync::Arc;
 use rustc_hash::FxHashMap;
 
 use crate::catalogue::{Args, MAX_STACK_WORDS, RawEntry, RawReturn};
+use crate::planner::{ProbePlanner, Purpose};
 use crate::record::{Body, Record};
-use crate::survey::{Purpose, Surveyor};
 use crate::x86_64::{self, REGISTER_WORDS};
 use crate::{Message, Place, Probe};
 
 pub struct Decoder {
-    surveyor: Arc<Surveyor>,
+    planner: Arc<ProbePlanner>,
     probes: Vec<Arc<Probe>>,
     threads: FxHashMap<(u32, u32), Thread>,
-    /// The losses that records have told of.
-    pub attributed: u64,
+    /// How many of the records that the back end lost have been reported.
+    pub reported_lost: u64,
 }
 
 #[derive(Default)]
@@ -33,8 +33,8 @@ struct Frame {
 }
 
 impl Decoder {
-    pub fn new(surveyor: Arc<Surveyor>) -> Self {
-        Decoder { surveyor, probes: Vec::new(), threads: FxHashMap::default(), attributed: 0 }
+    pub fn new(planner: Arc<ProbePlanner>) -> Self {
+        Decoder { planner, probes: Vec::new(), threads: FxHashMap::default(), reported_lost: 0 }
     }
 
     /// Forgets the threads of a process that has ended or replaced its program.
@@ -45,15 +45,15 @@ impl Decoder {
     pub fn decode<T>(&mut self, record: &Record, sink: &mut impl FnMut(Message<T>)) {
         let place = Place { time: record.time, pid: record.pid, tid: record.tid };
         if matches!(record.body, Body::Entry { probe, .. } if usize::from(probe) >= self.probes.len()) {
-            self.probes = self.surveyor.probes();
+            self.probes = self.planner.probes();
         }
         let probes = &self.probes;
         let thread = self.threads.entry((record.pid, record.tid)).or_default();
-        // The count wraps, and one read from a map can be older than one already seen in a record.
+        // The count wraps. A count read from the BPF map can also be older than the last record's.
         let newly_lost = record.lost.wrapping_sub(thread.lost) as i32;
         if newly_lost > 0 {
             thread.lost = record.lost;
-            self.attributed += newly_lost as u64;
+            self.reported_lost += newly_lost as u64;
             sink(Message::Lost { place, count: newly_lost as u64 });
         }
         match record.body {
@@ -86,7 +86,7 @@ impl Decoder {
                         );
                         thread.frames.pop();
                     }
-                    // Its entry was lost, and without that a return says nothing.
+                    // The entry was lost, so the function and its arguments are unknown.
                     _ => {
                         thread.abandon_from(record.depth, place, probes, sink);
                         sink(Message::Lost { place, count: 1 });
@@ -100,7 +100,7 @@ impl Decoder {
                 self.threads.remove(&(record.pid, record.tid));
                 sink(Message::ThreadExit { place, name });
             }
-            Body::Nothing => {}
+            Body::LossOnly => {}
         }
     }
 }

@@ -2,10 +2,10 @@
 
 use std::collections::VecDeque;
 
+use crate::backend::{LastRecords, RecordSink};
 use crate::decoder::Decoder;
-use crate::ebpf::Losses;
-use crate::record::{Body, Record};
-use crate::{Change, Message, Notice};
+use crate::record::Record;
+use crate::{Change, Message, Notice, Place};
 
 pub struct Delivery<'a, T, S> {
     pub decoder: &'a mut Decoder,
@@ -14,31 +14,26 @@ pub struct Delivery<'a, T, S> {
     pub sink: &'a mut S,
 }
 
-impl<T, S: FnMut(Message<T>)> Delivery<'_, T, S> {
-    /// Delivers a record, after the notices that came before it.
-    #[inline]
-    pub fn record(&mut self, record: &Record, mut losses: Option<&mut Losses>) {
-        self.notices_until(record.time, losses.as_deref_mut());
-        match (&record.body, losses) {
-            (&Body::ThreadExit { name }, Some(losses)) => {
-                let lost = if losses.end_thread(record) { record.lost } else { 0 };
-                self.decoder.decode(&Record { lost, body: Body::ThreadExit { name }, ..*record }, self.sink);
-            }
-            _ => self.decoder.decode(record, self.sink),
-        }
-    }
-
-    /// A program's last losses are told before its end.
-    #[inline]
-    pub fn notices_until(&mut self, time: u64, mut losses: Option<&mut Losses>) {
+impl<T, S: FnMut(Message<T>)> RecordSink for Delivery<'_, T, S> {
+    fn notices_until(&mut self, time: u64, last_records: LastRecords) {
         while let Some(notice) = self.pending.pop_front_if(|notice| notice.time <= time) {
             if ends_program(&notice) {
-                if let Some(losses) = &mut losses {
-                    losses.end_program(notice.pid, notice.time, |it| self.decoder.decode(it, self.sink));
-                }
+                last_records(notice.pid, notice.time, &mut |record| self.record(record));
                 self.decoder.forget(notice.pid);
             }
             (self.sink)(Message::Notice(notice));
+        }
+    }
+
+    fn record(&mut self, record: &Record) {
+        self.decoder.decode(record, self.sink);
+    }
+
+    fn total_lost(&mut self, time: u64, total: u64) {
+        let count = total.saturating_sub(self.decoder.reported_lost);
+        if count > 0 {
+            self.decoder.reported_lost += count;
+            (self.sink)(Message::Lost { place: Place { time, pid: 0, tid: 0 }, count });
         }
     }
 }

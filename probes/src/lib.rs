@@ -2,6 +2,7 @@
 //!
 //! [`Probes`] is the way in. Whichever back end it uses, it delivers the same [`Message`]s.
 
+mod backend;
 pub mod catalogue;
 pub mod clock;
 pub mod deadline;
@@ -9,24 +10,27 @@ mod decoder;
 mod delivery;
 mod ebpf;
 mod error;
-pub mod keeper;
 mod launch;
 mod message;
 mod options;
+mod planner;
 mod proc;
+pub mod ptrace;
 mod record;
 mod refusal;
 mod sampler;
 mod session;
-mod survey;
 mod tracker;
 mod x86_64;
+
+#[doc(hidden)]
+pub use ptrace as keeper;
 
 pub use ebpf::{Attachment, try_ebpf};
 pub use error::{Error, Refusal};
 pub use launch::{Launch, User};
 pub use message::{Blindness, Change, Message, Notice, Origin, Place};
 pub use options::{Backend, Calls, Helper, Options, Stacks, Target};
+pub use planner::Probe;
 pub use sampler::{Sampled, Sampler, SeenThread};
 pub use session::{Chosen, Describe, Gauge, Probes};
-pub use survey::Probe;

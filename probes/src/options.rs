@@ -55,7 +55,7 @@ pub struct Options {
     pub entry_only: bool,
     /// How many bytes of records may wait to be read. It is rounded up to a power of two.
     pub buffer_bytes: u32,
-    /// A program that calls [`crate::keeper::serve`].
+    /// A program that calls [`crate::ptrace::serve`].
     pub keeper: Helper,
 }
 

@@ -74,6 +74,11 @@ pub fn is_ours() -> bool {
     fs::read_link("/proc/self").is_ok_and(|link| link.as_os_str() == std::process::id().to_string().as_str())
 }
 
+/// Whether the process has a seccomp filter.
+pub fn may_have_seccomp_filter(pid: u32) -> bool {
+    status(pid).is_some_and(|status| status.seccomp > Some(0))
+}
+
 /// Whether the processor checks this process's return addresses, so that replacing one would kill it.
 pub fn has_shadow_stack(pid: u32) -> bool {
     let status = fs::read(format!("/proc/{pid}/status")).unwrap_or_default();

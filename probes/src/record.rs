@@ -43,6 +43,6 @@ pub enum Body<'a> {
     ThreadExit {
         name: &'a [u8],
     },
-    /// Only `lost` is news.
-    Nothing,
+    /// The record exists only to carry `lost`.
+    LossOnly,
 }

@@ -4,7 +4,7 @@ use std::fs;
 
 use nix::unistd::geteuid;
 
-use crate::{Refusal, keeper, proc};
+use crate::{Refusal, proc, ptrace};
 
 /// Works out why `pid` could not be read or seized.
 #[unsafe(export_name = "cuspy_explain_refusal")]
@@ -39,36 +39,36 @@ pub fn explain(pid: u32) -> Refusal {
     }
 }
 
-/// Refuses eBPF a process that has another cuspy's breakpoints. The kernel would take their traps for those of
-/// its uprobes, and the other would miss every call without knowing it.
+/// Refuses eBPF a process that has another cuspy's breakpoints. The kernel would take their traps for
+/// uprobe hits, and the other cuspy would miss every call without knowing it.
 pub(crate) fn by_rival(pid: u32) -> Option<Refusal> {
     let tracer = proc::status(pid)?.tracerpid as u32;
-    has_planted(tracer).then(|| traced_by(pid, tracer))
+    has_breakpoints(tracer).then(|| traced_by(pid, tracer))
 }
 
 fn traced_by(pid: u32, tracer: u32) -> Refusal {
     let who = match proc::status(tracer) {
-        Some(helper) if is_keeper(&helper) => {
+        Some(helper) if is_helper(&helper) => {
             format!("cuspy[{}], through its helper {}[{tracer}]", helper.ppid, helper.name)
         }
         other => format!("{}[{tracer}]", other.map(|it| it.name).unwrap_or_default().escape_debug()),
     };
-    let remedy = if has_planted(tracer) {
-        "No other probe can share a function with its breakpoints: end that one first, or read its trace"
+    let remedy = if has_breakpoints(tracer) {
+        "No other probe can share a function with its breakpoints: end that cuspy first, or read its trace"
     } else {
-        "A process has one ptrace tracer at a time: end that one, or use eBPF by running as root"
+        "A process has one ptrace tracer at a time: end that tracer, or use eBPF by running as root"
     };
     Refusal { cause: format!("process {pid} is already traced by {who}"), remedy: remedy.into() }
 }
 
-fn is_keeper(status: &procfs::process::Status) -> bool {
-    status.name.as_bytes() == keeper::NAME.to_bytes()
+fn is_helper(status: &procfs::process::Status) -> bool {
+    status.name.as_bytes() == ptrace::NAME.to_bytes()
 }
 
-/// Whether `tracer` is a keeper that has placed breakpoints. Only for those does it open a process's memory.
-fn has_planted(tracer: u32) -> bool {
+/// Whether `tracer` is a ptrace helper that owns breakpoints. A helper that is only a gate opens no memory.
+fn has_breakpoints(tracer: u32) -> bool {
     let descriptors = || fs::read_dir(format!("/proc/{tracer}/fd")).into_iter().flatten().flatten();
-    proc::status(tracer).is_some_and(|status| is_keeper(&status))
+    proc::status(tracer).is_some_and(|status| is_helper(&status))
         && descriptors().any(|entry| fs::read_link(entry.path()).is_ok_and(|file| file.ends_with("mem")))
 }
 

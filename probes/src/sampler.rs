@@ -5,8 +5,9 @@ use std::sync::Arc;
 use cuspy_symbols::unwind::{Hijack, Registers, StackCopy};
 use serde::{Deserialize, Serialize};
 
-use crate::ebpf::{Ebpf, profile};
-use crate::{Refusal, keeper::Keeper};
+use crate::backend::BackendHandle;
+use crate::ptrace::PtraceHelper;
+use crate::{Refusal, ebpf::profile};
 
 /// One thread's registers.
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -32,11 +33,11 @@ pub struct Sampled {
     pub refused: Option<Refusal>,
 }
 
-/// Samples threads on behalf of another thread than the one that polls.
+/// Samples threads for snapshots. Any thread may use it.
 #[derive(Clone)]
 pub struct Sampler {
-    pub(crate) ebpf: Option<Arc<Ebpf>>,
-    pub(crate) keeper: Arc<Keeper>,
+    pub(crate) backend: Arc<dyn BackendHandle>,
+    pub(crate) helper: Arc<PtraceHelper>,
 }
 
 impl Sampler {
@@ -45,15 +46,10 @@ impl Sampler {
     pub fn sample(&self, pid: u32, running: &[u32], may_stop: impl FnOnce(Vec<u32>) -> Vec<u32>) -> Sampled {
         let mut profiled = Sampled::default();
         let refused = profile::sample(running, &mut profiled);
-        let mut sampled = self.keeper.sample(pid, &may_stop(refused));
+        let mut sampled = self.helper.sample(pid, &may_stop(refused));
         sampled.threads.append(&mut profiled.threads);
         sampled.unstoppable.append(&mut profiled.unstoppable);
-        for task in self.ebpf.iter().flat_map(|ebpf| ebpf.tasks(pid)) {
-            sampled.hijacks.extend(task.hijacks.into_iter().map(|hijack| (task.tid, hijack)));
-            if !sampled.threads.iter().any(|thread| thread.tid == task.tid) {
-                sampled.threads.push(SeenThread { tid: task.tid, registers: task.registers, stack: None });
-            }
-        }
+        self.backend.sample(pid, &mut sampled);
         sampled
     }
 }

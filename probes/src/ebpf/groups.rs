@@ -37,7 +37,7 @@ pub struct Group {
 }
 
 pub struct Groups {
-    kernel: Arc<Kernel>,
+    tables: Arc<EventTables>,
     live: Mutex<FxHashMap<Group, Weak<Event>>>,
 }
 
@@ -47,7 +47,7 @@ pub struct Membership {
     _event: Arc<Event>,
 }
 
-struct Kernel {
+struct EventTables {
     tracefs: Tracefs,
     plans: MapHandle,
     events: MapHandle,
@@ -55,7 +55,7 @@ struct Kernel {
 }
 
 struct Event {
-    kernel: Arc<Kernel>,
+    tables: Arc<EventTables>,
     name: Name,
     /// Its id, once a perf event has been opened on it.
     opened: Option<u64>,
@@ -65,20 +65,20 @@ struct Event {
 
 impl Groups {
     pub fn new(tracefs: Tracefs, object: &Object) -> libbpf_rs::Result<Self> {
-        let kernel = Kernel {
+        let tables = EventTables {
             tracefs,
             plans: MapHandle::try_from(&map(object, "plans"))?,
             events: MapHandle::try_from(&map(object, "events"))?,
             count_users: program(object, "count_users").as_fd().try_clone_to_owned()?,
         };
-        for name in kernel.tracefs.claim_abandoned() {
-            if let Ok(id) = kernel.tracefs.id(name)
-                && kernel.open(id, 0).map(drop).is_ok()
+        for name in tables.tracefs.claim_abandoned() {
+            if let Ok(id) = tables.tracefs.id(name)
+                && tables.open(id, 0).map(drop).is_ok()
             {
-                kernel.remove_when_unused(name, id);
+                tables.remove_when_unused(name, id);
             }
         }
-        Ok(Groups { kernel: Arc::new(kernel), live: Mutex::default() })
+        Ok(Groups { tables: Arc::new(tables), live: Mutex::default() })
     }
 
     /// Puts the group's probes in `pid`. `path` leads to its file.
@@ -105,22 +105,22 @@ impl Groups {
     }
 
     fn create(&self, pid: u32, group: &Group, path: &str, program: &ProgramMut) -> libbpf_rs::Result<Event> {
-        let kernel = &self.kernel;
-        let name = kernel.tracefs.reserve()?;
-        let mut event = Event { kernel: kernel.clone(), name, opened: None, planned: Vec::new(), link: None };
-        (kernel.tracefs.define(name, group.retprobe, path, group.sites.keys().copied()))
+        let tables = &self.tables;
+        let name = tables.tracefs.reserve()?;
+        let mut event = Event { tables: tables.clone(), name, opened: None, planned: Vec::new(), link: None };
+        (tables.tracefs.define(name, group.retprobe, path, group.sites.keys().copied()))
             .context("tracefs refused the probes")?;
-        let id = kernel.tracefs.id(name)?;
+        let id = tables.tracefs.id(name)?;
         for (&offset, plan) in group.sites.iter().filter(|_| !group.retprobe) {
             let site = [id, offset as u64];
-            kernel
+            tables
                 .plans
                 .update(site.as_bytes(), plan.as_bytes(), MapFlags::ANY)
                 .context("too many probes")?;
             event.planned.push(site);
         }
         // The program belongs to the tracefs event. It runs for every member, even once this thread has ended.
-        let perf = for_threads(pid, 1, |tid| kernel.open(id, tid))?.remove(0);
+        let perf = for_threads(pid, 1, |tid| tables.open(id, tid))?.remove(0);
         event.opened = Some(id);
         let options = PerfEventOpts { cookie: id, ..Default::default() };
         event.link = Some(program.attach_perf_event_with_opts(perf.as_raw_fd(), options)?);
@@ -134,25 +134,25 @@ impl Drop for Event {
         self.link = None;
         // The id may be given to another event as soon as this one is removed.
         for site in &self.planned {
-            let _ = self.kernel.plans.delete(site.as_bytes());
+            let _ = self.tables.plans.delete(site.as_bytes());
         }
         match self.opened {
-            Some(id) => self.kernel.remove_when_unused(self.name, id),
-            None => drop(self.kernel.tracefs.remove(self.name)),
+            Some(id) => self.tables.remove_when_unused(self.name, id),
+            None => drop(self.tables.tracefs.remove(self.name)),
         }
     }
 }
 
-impl Kernel {
-    /// Opens a perf event, and shows `count_users` the way to the tracefs event.
+impl EventTables {
+    /// Opens a perf event, and lets the BPF program `count_users` note where the kernel keeps its tracefs event.
     fn open(&self, id: u64, tid: u32) -> io::Result<OwnedFd> {
         let perf = perf::open(id, tid, Inherit::No)?;
         self.users(id, Some(&perf));
         Ok(perf)
     }
 
-    /// The kernel frees the probes of an event even while they are in use, so this must be sure that they are
-    /// not. Closing is not enough: a thread that is ending, or a child before its exec, holds a perf event longer.
+    /// Removing an event frees its probes even while they are in use, so this waits until the event has no user.
+    /// Closing ours is not enough: a thread that is ending, or a child before its exec, holds a perf event longer.
     fn remove_when_unused(&self, name: Name, id: u64) {
         let began = Instant::now();
         let mut users = self.users(id, None);

@@ -7,7 +7,7 @@ use libbpf_rs::{Link, UprobeMultiOpts, UprobeOpts};
 
 use super::groups::{Group, Membership};
 use super::{Ebpf, features, program, wire};
-use crate::survey::{Purpose, Site};
+use crate::planner::{ProbeSite, Purpose};
 
 /// How the kernel takes uprobes.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -27,10 +27,10 @@ impl Attachment {
 
 /// Probes, which last until this is dropped. Dropping waits for the kernel, some milliseconds a link.
 #[derive(Default)]
-pub struct Links(Vec<Step>);
+pub struct Links(Vec<ProgramLinks>);
 
 /// The probes that run one program.
-enum Step {
+enum ProgramLinks {
     Multi(Link),
     Grouped(Membership),
     /// Classic uprobes without tracefs.
@@ -39,12 +39,12 @@ enum Step {
 
 impl Drop for Links {
     fn drop(&mut self) {
-        // Entries go first, for the reason that they came last.
+        // Entry probes are removed first, so that no call is seen to begin without being able to end.
         while let Some(step) = self.0.pop() {
             match step {
-                Step::Multi(link) => drop(link),
-                Step::Grouped(membership) => drop(membership),
-                Step::OneByOne(links) => close_together(links),
+                ProgramLinks::Multi(link) => drop(link),
+                ProgramLinks::Grouped(membership) => drop(membership),
+                ProgramLinks::OneByOne(links) => close_together(links),
             }
         }
     }
@@ -57,24 +57,24 @@ fn close_together(mut links: Vec<Link>) {
     thread::scope(|scope| {
         while !links.is_empty() {
             let some = links.split_off(links.len().saturating_sub(share));
-            // Where no thread can be had, they close right here instead.
+            // If the thread cannot be started, dropping its closure closes the links here.
             let _ = thread::Builder::new().spawn_scoped(scope, move || drop(some));
         }
     });
 }
 
 impl Ebpf {
-    pub(crate) fn attach(
+    pub(super) fn attach(
         &self,
         pid: u32,
         module: &Module,
-        sites: &[Site],
+        sites: &[ProbeSite],
         returns: bool,
     ) -> libbpf_rs::Result<Links> {
         // The open file is the mapped one, whatever has become of its path and in whichever namespace.
         let path = format!("/proc/self/fd/{}", module.elf.file().as_raw_fd());
-        let is_loader = |site: &Site| site.spec.purpose == Purpose::Loader;
-        let has_return = |site: &Site| returns && site.spec.plan.returns;
+        let is_loader = |site: &ProbeSite| site.spec.purpose == Purpose::Loader;
+        let has_return = |site: &ProbeSite| returns && site.spec.plan.returns;
         // Returns come first: an entry whose return went unseen would look like a call that hangs.
         let steps: [(_, Vec<_>); 3] = [
             ("on_return", sites.iter().filter(|site| has_return(site)).collect()),
@@ -93,19 +93,23 @@ impl Ebpf {
                 _ if offsets.is_empty() => continue,
                 (Attachment::Multi, _) => {
                     let options = UprobeMultiOpts { offsets, cookies, retprobe, ..Default::default() };
-                    Step::Multi(program.attach_uprobe_multi_with_opts(pid as i32, &path, "", options)?)
+                    ProgramLinks::Multi(
+                        program.attach_uprobe_multi_with_opts(pid as i32, &path, "", options)?,
+                    )
                 }
                 (Attachment::Classic, Some(groups)) => {
                     let sites = offsets.into_iter().zip(cookies).collect();
                     let group = Group { file: module.id, program: name, retprobe, sites };
-                    Step::Grouped(groups.join(pid, group, &path, &program)?)
+                    ProgramLinks::Grouped(groups.join(pid, group, &path, &program)?)
                 }
                 (Attachment::Classic, None) => {
                     let attach = |(offset, cookie)| {
                         let options = UprobeOpts { cookie, retprobe, ..Default::default() };
                         program.attach_uprobe_with_opts(pid as i32, &path, offset, options)
                     };
-                    Step::OneByOne(offsets.into_iter().zip(cookies).map(attach).collect::<Result<_, _>>()?)
+                    ProgramLinks::OneByOne(
+                        offsets.into_iter().zip(cookies).map(attach).collect::<Result<_, _>>()?,
+                    )
                 }
             };
             links.0.push(step);

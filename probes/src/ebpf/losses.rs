@@ -1,7 +1,7 @@
 //! Counts the records that did not fit into the ring, each against its thread.
 //!
-//! A thread's next record tells of its losses. For one that writes no next record, because it has gone quiet or
-//! has ended, a record is made up here from a map. An entry stays in that map until its thread's end has been told.
+//! A thread's next record carries its count of losses. For a thread that has gone quiet or has ended, a record is
+//! made here from a BPF map. A thread's entry stays in that map until its exit has been reported.
 
 use libbpf_rs::{MapCore, MapFlags, MapHandle};
 use nix::{errno::Errno, sys::signal::kill, unistd::Pid};
@@ -19,10 +19,10 @@ pub struct Losses {
     counters: MapHandle,
     clock_offset: i64,
     totals: wire::Counters,
-    untold: Vec<Untold>,
+    unreported: Vec<Unreported>,
 }
 
-struct Untold {
+struct Unreported {
     ids: Ids,
     loss: wire::Loss,
     has_ended: bool,
@@ -31,7 +31,7 @@ struct Untold {
 impl Losses {
     pub(super) fn new(map: MapHandle, counters: MapHandle) -> Self {
         let (clock_offset, totals) = (clock::namespace_offset_ns(), wire::Counters::default());
-        Losses { map, counters, clock_offset, totals, untold: Vec::new() }
+        Losses { map, counters, clock_offset, totals, unreported: Vec::new() }
     }
 
     /// How many records had been lost in all at the last reading.
@@ -39,17 +39,17 @@ impl Losses {
         self.totals.lost + self.totals.unattributed
     }
 
-    /// This comes before a batch begins, so that all which happened before the losses is in the batch.
+    /// Reads the counts. Call it before fixing a batch, so that the batch holds every record older than the losses.
     pub fn read(&mut self) {
         let bytes = self.counters.lookup(&[0; 4], MapFlags::ANY).ok().flatten().unwrap_or_default();
         let Ok((totals, _)) = wire::Counters::read_from_prefix(&bytes) else { return };
         if totals.lost != self.totals.lost {
             let entry = |ids @ [_, tid]: Ids| {
-                // Only a count that is read after the thread has gone is its last. This sends no signal.
+                // A count is final only if it is read after the thread has ended. This `kill` sends no signal.
                 let has_ended = kill(Pid::from_raw(tid as i32), None) == Err(Errno::ESRCH);
-                Some(Untold { ids, loss: self.loss(ids)?, has_ended })
+                Some(Unreported { ids, loss: self.loss(ids)?, has_ended })
             };
-            self.untold = self.threads().filter_map(entry).collect();
+            self.unreported = self.threads().filter_map(entry).collect();
         }
         self.totals = totals;
     }
@@ -64,29 +64,29 @@ impl Losses {
         Some(wire::Loss { since: loss.since.wrapping_add_signed(self.clock_offset), ..loss })
     }
 
-    /// Takes note of a thread's end, and says whether its count is still to be told. That end can come after its
-    /// process's, which has told it.
-    pub fn end_thread(&mut self, record: &Record) -> bool {
+    /// Returns the count that the record of a thread's exit should carry. That is 0 if the exit of its process
+    /// came first and has reported the count already.
+    pub fn end_thread(&mut self, record: &Record) -> u32 {
         let ids = [record.pid, record.tid];
-        self.untold.retain(|untold| untold.ids != ids);
-        record.lost != 0 && self.map.delete(ids.as_bytes()).is_ok()
+        self.unreported.retain(|unreported| unreported.ids != ids);
+        if record.lost != 0 && self.map.delete(ids.as_bytes()).is_ok() { record.lost } else { 0 }
     }
 
-    /// Tells the last counts of a program that ended at `time`. Later losses are those of its successor.
+    /// Reports the last counts of a program that ended at `time`. Later losses are those of the next program with its pid.
     pub fn end_program(&mut self, pid: u32, time: u64, mut each: impl FnMut(&Record)) {
-        self.untold.retain(|untold| untold.ids[0] != pid || untold.loss.since > time);
+        self.unreported.retain(|unreported| unreported.ids[0] != pid || unreported.loss.since > time);
         for ids @ [_, tid] in self.threads().filter(|ids| ids[0] == pid).collect::<Vec<_>>() {
             if let Some(loss) = self.loss(ids).filter(|loss| loss.since <= time) {
-                each(&Record { time, pid, tid, lost: loss.count, depth: 0, body: Body::Nothing });
+                each(&Record { time, pid, tid, lost: loss.count, depth: 0, body: Body::LossOnly });
                 let _ = self.map.delete(ids.as_bytes());
             }
         }
     }
 
-    /// Tells what the last reading found, once its batch has been delivered.
-    pub fn tell(&mut self, time: u64, mut each: impl FnMut(&Record)) {
-        for Untold { ids: ids @ [pid, tid], loss, has_ended } in self.untold.drain(..) {
-            let body = if has_ended { Body::ThreadExit { name: &[] } } else { Body::Nothing };
+    /// Reports what `read` found, once the batch has been delivered.
+    pub fn report(&mut self, time: u64, mut each: impl FnMut(&Record)) {
+        for Unreported { ids: ids @ [pid, tid], loss, has_ended } in self.unreported.drain(..) {
+            let body = if has_ended { Body::ThreadExit { name: &[] } } else { Body::LossOnly };
             each(&Record { time, pid, tid, lost: loss.count, depth: 0, body });
             if has_ended {
                 let _ = self.map.delete(ids.as_bytes());

@@ -1,5 +1,6 @@
 //! The eBPF back end: loads the programs of bpf/, attaches them, and reads what they write.
 
+mod backend;
 mod features;
 mod groups;
 mod links;
@@ -21,10 +22,10 @@ use libbpf_rs::{
 };
 use zerocopy::{FromBytes, IntoBytes};
 
-pub use features::seccomp_breaks_return_probes;
-pub use links::{Attachment, Links};
-pub use losses::Losses;
-pub use stream::Stream;
+pub(crate) use backend::start;
+pub use links::Attachment;
+use losses::Losses;
+use stream::Stream;
 
 use crate::{Error, Options, Stacks, x86_64};
 
@@ -35,20 +36,20 @@ const TRACEPOINTS: [&str; 3] = ["on_fork", "on_exec", "on_exit"];
 const INITIAL_PID_NAMESPACE: u64 = 0xEFFF_FFFC;
 
 /// The loaded programs.
-pub struct Ebpf {
+struct Ebpf {
     object: Mutex<Object>,
     pub attachment: Attachment,
     /// With classic uprobes, if tracefs can be had.
     groups: Option<groups::Groups>,
     followed: MapHandle,
-    knocking: MapHandle,
+    loader_stops: MapHandle,
     inspected: MapHandle,
     tasks: Link,
     _tracepoints: Vec<Link>,
 }
 
 /// A thread as the kernel knows it.
-pub struct Task {
+struct Task {
     pub tid: u32,
     /// As they were when it last entered the kernel.
     pub registers: Registers,
@@ -139,7 +140,7 @@ impl Ebpf {
             attachment,
             groups: tracefs.map(|tracefs| groups::Groups::new(tracefs, &object)).transpose()?,
             followed: ebpf_map("followed")?,
-            knocking: ebpf_map("knocking")?,
+            loader_stops: ebpf_map("loader_stops")?,
             inspected: ebpf_map("inspected")?,
             tasks: attach("report_tasks")?,
             _tracepoints: TRACEPOINTS.into_iter().map(attach).collect::<Result<_, _>>()?,
@@ -155,8 +156,8 @@ impl Ebpf {
     }
 
     /// Whether the loader's probe raised the signal that stopped this thread.
-    pub fn answer_knock(&self, tid: u32) -> bool {
-        self.knocking.delete(tid.as_bytes()).is_ok()
+    pub fn take_loader_stop(&self, tid: u32) -> bool {
+        self.loader_stops.delete(tid.as_bytes()).is_ok()
     }
 
     /// The threads of `pid`, read without stopping them.

@@ -1,7 +1,7 @@
 //! Reads a BPF ring buffer in batches.
 //!
 //! libbpf's reader stores its position after every record, on a cache line that each probe reads, and cannot
-//! say whether it has seen all that was written before some moment. This one stores once a batch, and can.
+//! say whether it has seen all that was written before some moment. This reader stores once a batch, and can.
 
 use std::io;
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};

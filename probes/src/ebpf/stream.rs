@@ -5,15 +5,16 @@ use std::rc::Rc;
 
 use zerocopy::FromBytes;
 
-use super::{Losses, ring::Ring, wire};
+use super::{losses::Losses, ring::Ring, wire};
+use crate::backend::{Batch, RecordSink, RecordStream};
 use crate::clock;
-use crate::record::{Body, Record};
-use crate::tracker::{Happening, What};
+use crate::record::Body;
+use crate::tracker::{ProcessEvent, ProcessEventKind};
 
 pub struct Stream {
     records: Rc<Ring>,
     changes: Ring,
-    pub losses: Losses,
+    losses: Losses,
     clock_offset: i64,
     /// Where this batch ends.
     end: u64,
@@ -24,51 +25,62 @@ impl Stream {
         let clock_offset = clock::namespace_offset_ns();
         Stream { records: Rc::new(records), changes, losses, clock_offset, end: 0 }
     }
+}
 
-    /// Readable when a process has changed. Calls wake nobody.
-    pub fn as_fd(&self) -> BorrowedFd<'_> {
-        self.changes.as_fd()
+impl RecordStream for Stream {
+    /// Only process events wake the reader. Calls wait for its next poll.
+    fn wakeup(&self) -> Option<BorrowedFd<'_>> {
+        Some(self.changes.as_fd())
     }
 
-    pub fn gauge(&self) -> crate::Gauge {
+    fn gauge(&self) -> crate::Gauge {
         let records = self.records.clone();
         Box::new(move || records.is_filling())
     }
 
-    /// Fixes the end of the next batch, and hands over the changes that came before it.
-    pub fn begin_batch(&mut self, mut each: impl FnMut(Happening)) {
+    fn begin_batch(&mut self, post: &mut dyn FnMut(ProcessEvent)) -> u64 {
+        self.losses.read();
+        let time = clock::now_ns();
         self.end = self.records.end();
 
         let (end, offset) = (self.changes.end(), self.clock_offset);
         self.changes.drain(end, |bytes| {
             let Ok(change) = wire::Change::read_from_bytes(bytes) else { return };
-            let what = match change.kind {
-                wire::FORKED => What::Forked { parent: change.value, borrowed: change.flag != 0 },
-                wire::EXECED => What::Execed { by_main_thread: change.flag != 0 },
-                wire::EXITED => What::Exited(Some(change.value as i32)),
-                wire::LOADING => What::Loading,
+            let kind = match change.kind {
+                wire::FORKED => ProcessEventKind::Forked { parent: change.value, borrowed: change.flag != 0 },
+                wire::EXECED => ProcessEventKind::Execed { by_main_thread: change.flag != 0 },
+                wire::EXITED => ProcessEventKind::Exited(Some(change.value as i32)),
+                wire::LOADING => ProcessEventKind::Loading,
                 _ => return,
             };
-            each(Happening {
+            post(ProcessEvent {
                 time: change.time.wrapping_add_signed(offset),
                 pid: change.pid,
-                what,
+                kind,
                 held: None,
             });
         });
+        time
     }
 
-    /// Hands over the batch's records, and says whether that was all of them.
-    pub fn drain(&mut self, mut each: impl FnMut(&Record, &mut Losses)) -> bool {
-        let offset = self.clock_offset;
-        self.records.drain(self.end, |bytes| {
-            if let Some(mut record) = wire::parse(bytes) {
-                record.time = record.time.wrapping_add_signed(offset);
-                if let Body::Return { started, .. } = &mut record.body {
-                    *started = started.wrapping_add(offset as u16);
-                }
-                each(&record, &mut self.losses);
+    fn deliver(&mut self, batch: Batch, sink: &mut dyn RecordSink) -> bool {
+        let (offset, losses) = (self.clock_offset, &mut self.losses);
+        let is_whole = self.records.drain(self.end, |bytes| {
+            let Some(mut record) = wire::parse(bytes) else { return };
+            record.time = record.time.wrapping_add_signed(offset);
+            sink.notices_until(record.time, &mut |pid, time, each| losses.end_program(pid, time, each));
+            match &mut record.body {
+                Body::Return { started, .. } => *started = started.wrapping_add(offset as u16),
+                Body::ThreadExit { .. } => record.lost = losses.end_thread(&record),
+                _ => {}
             }
-        })
+            sink.record(&record);
+        });
+        if is_whole {
+            sink.notices_until(batch.time, &mut |pid, time, each| losses.end_program(pid, time, each));
+            losses.report(batch.time, |record| sink.record(record));
+            sink.total_lost(batch.time, losses.total());
+        }
+        is_whole
     }
 }

@@ -3,8 +3,8 @@
 use zerocopy::{FromBytes, Immutable, IntoBytes};
 
 use crate::catalogue::{MAX_OUT, MAX_STACK_WORDS, Pointee};
+use crate::planner::ProbeSpec;
 use crate::record::{Body, Record};
-use crate::survey::Spec;
 use crate::x86_64::{REGISTER_WORDS, Saved};
 
 #[derive(IntoBytes, Immutable)]
@@ -132,7 +132,7 @@ pub fn parse(bytes: &[u8]) -> Option<Record<'_>> {
 }
 
 /// Packs a probe's plan as `union plan`.
-pub fn cookie(spec: &Spec, returns: bool) -> u64 {
+pub fn cookie(spec: &ProbeSpec, returns: bool) -> u64 {
     let plan = &spec.plan;
     let flags = [
         returns && plan.returns,

@@ -3,7 +3,6 @@
 //! This is a thread of its own, because placing probes takes far longer than records may wait.
 
 mod discovery;
-mod placement;
 
 use std::sync::mpsc::{Receiver, RecvTimeoutError, Sender};
 use std::time::{Duration, Instant};
@@ -15,10 +14,10 @@ use rustc_hash::{FxHashMap, FxHashSet};
 use serde::{Deserialize, Serialize};
 
 pub use discovery::Discovery;
-pub use placement::{Placer, Returns};
 
-use crate::keeper::{HOLD_LIMIT, Keeper};
-use crate::survey::{Survey, Surveyor};
+use crate::backend::{BackendHandle, ModuleProbes};
+use crate::planner::{FilePlan, ProbePlanner};
+use crate::ptrace::{HOLD_LIMIT, PtraceHelper};
 use crate::{Blindness, Change, Describe, Notice, Origin, clock, deadline, proc};
 
 /// How long reading one process's memory map and libraries may take.
@@ -31,16 +30,16 @@ const FRUGAL_SWEEP: (Duration, Duration) = (Duration::from_millis(250), Duration
 
 /// A change that a back end saw.
 #[derive(Clone, Copy, Debug, Serialize, Deserialize)]
-pub struct Happening {
+pub struct ProcessEvent {
     pub time: u64,
     pub pid: u32,
-    pub what: What,
+    pub kind: ProcessEventKind,
     /// The thread that waits at the gate until the change is dealt with.
     pub held: Option<u32>,
 }
 
 #[derive(Clone, Copy, Debug, Serialize, Deserialize)]
-pub enum What {
+pub enum ProcessEventKind {
     Forked {
         parent: u32,
         borrowed: bool,
@@ -51,12 +50,12 @@ pub enum What {
     Exited(Option<i32>),
     Loading,
     /// A thread stopped in the way that the loader's probe makes it stop, though perhaps for another reason.
-    Knocked,
+    LoaderStop,
 }
 
 pub enum Job {
     Adopt(u32, Origin),
-    Handle(Happening),
+    Handle(ProcessEvent),
     /// Answered once all earlier jobs are done.
     Sync(Sender<()>),
     WatchPaths(u32, bool),
@@ -65,30 +64,32 @@ pub enum Job {
 }
 
 /// Where back ends send what they see.
-pub struct Inbox<T> {
+pub struct EventSender<T> {
     pub notices: Sender<Notice<T>>,
     pub jobs: Sender<Job>,
 }
 
-impl<T> Clone for Inbox<T> {
+impl<T> Clone for EventSender<T> {
     fn clone(&self) -> Self {
-        Inbox { notices: self.notices.clone(), jobs: self.jobs.clone() }
+        EventSender { notices: self.notices.clone(), jobs: self.jobs.clone() }
     }
 }
 
-impl<T> Inbox<T> {
+impl<T> EventSender<T> {
     /// The notice goes out at once, and not when the tracker gets to it, to keep its place among the calls.
-    pub fn post(&self, happening: Happening) {
-        let change = match happening.what {
-            What::Forked { parent, borrowed } => Some(Change::Started(Origin::Forked { parent, borrowed })),
-            What::Execed { .. } => Some(Change::Execed),
-            What::Exited(status) => Some(Change::Exited(status)),
-            What::Loading | What::Knocked => None,
+    pub fn post(&self, event: ProcessEvent) {
+        let change = match event.kind {
+            ProcessEventKind::Forked { parent, borrowed } => {
+                Some(Change::Started(Origin::Forked { parent, borrowed }))
+            }
+            ProcessEventKind::Execed { .. } => Some(Change::Execed),
+            ProcessEventKind::Exited(status) => Some(Change::Exited(status)),
+            ProcessEventKind::Loading | ProcessEventKind::LoaderStop => None,
         };
         if let Some(change) = change {
-            self.notify(happening.time, happening.pid, change);
+            self.notify(event.time, event.pid, change);
         }
-        let _ = self.jobs.send(Job::Handle(happening));
+        let _ = self.jobs.send(Job::Handle(event));
     }
 
     /// Nobody listens once the capture has ended.
@@ -112,14 +113,16 @@ struct Process {
     stuck: std::sync::Weak<()>,
     /// Since when it cannot be read, and why. That has been reported, and each sweep tries again.
     failed: Option<(u64, String)>,
-    probes: placement::Placed,
+    /// Whether the back end cannot probe it, which has been reported.
+    refused: bool,
+    reported_entry_only: bool,
 }
 
 pub struct Tracker<T> {
-    pub inbox: Inbox<T>,
-    pub keeper: Arc<Keeper>,
-    pub placer: Placer,
-    pub surveyor: Arc<Surveyor>,
+    pub events: EventSender<T>,
+    pub helper: Arc<PtraceHelper>,
+    pub backend: Arc<dyn BackendHandle>,
+    pub planner: Arc<ProbePlanner>,
     pub describe: Describe<T>,
     pub discovery: Option<Discovery>,
 }
@@ -130,7 +133,7 @@ struct Running<T> {
     processes: FxHashMap<u32, Process>,
 }
 
-type Reading<T> = (Option<T>, io::Result<(AddressSpace, Vec<Arc<Survey>>)>);
+type Reading<T> = (Option<T>, io::Result<(AddressSpace, Vec<Arc<FilePlan>>)>);
 
 impl<T: Send + 'static> Tracker<T> {
     pub fn run(self, jobs: Receiver<Job>) {
@@ -142,7 +145,7 @@ impl<T: Send + 'static> Tracker<T> {
             match jobs.recv_timeout(pause.saturating_sub(swept.elapsed())) {
                 Ok(Job::BeFrugal) => pauses = FRUGAL_SWEEP,
                 Ok(Job::Adopt(pid, origin)) => running.adopt(pid, origin),
-                Ok(Job::Handle(happening)) => running.handle(happening),
+                Ok(Job::Handle(event)) => running.handle(event),
                 Ok(Job::WatchPaths(pid, on)) => running.watch_paths(pid, on),
                 Ok(Job::Sync(done)) => drop(done.send(())),
                 Ok(Job::Stop) | Err(RecvTimeoutError::Disconnected) => break,
@@ -152,9 +155,7 @@ impl<T: Send + 'static> Tracker<T> {
                 }
             }
         }
-        let Running { mut tracker, processes, .. } = running;
-        processes.into_values().for_each(|process| tracker.placer.remove(process.probes));
-        tracker.placer.finish();
+        running.tracker.backend.finish();
     }
 }
 
@@ -164,47 +165,46 @@ impl<T: Send + 'static> Running<T> {
         if origin == Origin::Launched {
             return;
         }
-        if let Err(refusal) = self.tracker.placer.follow(pid) {
-            self.processes.entry(pid).or_default().probes.refuse();
+        if let Err(refusal) = self.tracker.backend.follow(pid) {
+            self.processes.entry(pid).or_default().refused = true;
             self.blind(pid, None, None, Blindness::OutOfReach, refusal.to_string());
         }
         self.catch_up(pid);
-        if self.tracker.placer.is_active() {
+        if self.tracker.backend.catches_calls() {
             self.blind(pid, None, Some(clock::now_ns()), Blindness::BeforeAttach, String::new());
         }
     }
 
     fn insert(&mut self, pid: u32, space: Option<Arc<AddressSpace>>) {
         let process = Process { started: proc::started(pid), space, ..Process::default() };
-        if let Some(earlier) = self.processes.insert(pid, process) {
-            self.tracker.placer.remove(earlier.probes);
+        if self.processes.insert(pid, process).is_some() {
+            self.tracker.backend.on_exit(pid);
         }
     }
 
-    fn handle(&mut self, Happening { time, pid, what, held }: Happening) {
+    fn handle(&mut self, ProcessEvent { time, pid, kind, held }: ProcessEvent) {
         let mut ours = true;
-        let scan = match what {
-            What::Forked { parent, borrowed } => {
+        let scan = match kind {
+            ProcessEventKind::Forked { parent, borrowed } => {
                 self.insert(pid, self.processes.get(&parent).and_then(|parent| parent.space.clone()));
                 !borrowed
             }
-            What::Execed { by_main_thread } => {
+            ProcessEventKind::Execed { by_main_thread } => {
                 if let Some(process) = self.processes.get_mut(&pid) {
-                    let probes =
-                        self.tracker.placer.after_exec(std::mem::take(&mut process.probes), by_main_thread);
-                    *process = Process { started: process.started, probes, ..Process::default() };
+                    self.tracker.backend.on_exec(pid, by_main_thread);
+                    *process =
+                        Process { started: process.started, refused: process.refused, ..Process::default() };
                 }
                 true
             }
-            What::Exited(_) => {
-                if let Some(process) = self.processes.remove(&pid) {
-                    self.tracker.placer.remove(process.probes);
-                }
+            ProcessEventKind::Exited(_) => {
+                self.processes.remove(&pid);
+                self.tracker.backend.on_exit(pid);
                 false
             }
-            What::Loading => true,
-            What::Knocked => {
-                ours = held.is_some_and(|tid| self.tracker.placer.answer_knock(tid));
+            ProcessEventKind::Loading => true,
+            ProcessEventKind::LoaderStop => {
+                ours = held.is_some_and(|tid| self.tracker.backend.take_loader_stop(tid));
                 ours
             }
         };
@@ -216,7 +216,7 @@ impl<T: Send + 'static> Running<T> {
         let now = clock::now_ns();
         let free_since = if held.is_some() { time + HOLD_LIMIT.as_nanos() as u64 } else { time };
         if let Some(tid) = held {
-            self.tracker.keeper.release(tid, ours);
+            self.tracker.helper.release(tid, ours);
         }
         if free_since < now && !found.is_empty() {
             self.blind(pid, Some(free_since), Some(now), Blindness::ProbesLate, found.join(", "));
@@ -235,9 +235,9 @@ impl<T: Send + 'static> Running<T> {
 
     /// Probes the modules that are new. Gives those with an API in them, or none if nothing has changed.
     fn scan(&mut self, pid: u32) -> Option<Vec<String>> {
-        let (space, surveys) = self.read(pid)?;
+        let (space, plans) = self.read(pid)?;
         let process = self.processes.get_mut(&pid)?;
-        let (inbox, time) = (&self.tracker.inbox, clock::now_ns());
+        let (events, time) = (&self.tracker.events, clock::now_ns());
         let loaded: FxHashSet<_> = space.modules().iter().map(|module| (module.id, module.bias)).collect();
         let blind = |detail: String| Change::Blind {
             from: Some(time),
@@ -248,34 +248,41 @@ impl<T: Send + 'static> Running<T> {
         for (path, why) in
             space.unreadable().iter().filter(|(path, _)| process.unreadable.insert(path.clone()))
         {
-            inbox.notify(time, pid, blind(format!("{}: {why}", path.display())));
+            events.notify(time, pid, blind(format!("{}: {why}", path.display())));
         }
         if loaded == process.known {
             return None;
         }
         let space = Arc::new(space);
-        inbox.notify(time, pid, Change::Mapped(space.clone()));
+        events.notify(time, pid, Change::Mapped(space.clone()));
         let earlier = process.space.iter().flat_map(|space| space.modules());
         let unloaded = earlier.filter(|module| !loaded.contains(&(module.id, module.bias)));
-        self.tracker.placer.unloaded(pid, unloaded.map(|module| module.range.clone()).collect());
+        unloaded.for_each(|module| self.tracker.backend.on_unload(pid, module));
 
         let mut found = Vec::new();
-        for (module, survey) in space.modules().iter().zip(&surveys) {
+        for (module, plan) in space.modules().iter().zip(&plans) {
             if process.known.contains(&(module.id, module.bias)) {
                 continue;
             }
-            if let Some(api) = survey.api {
-                let sites = if self.tracker.placer.is_active() { &survey.sites[..] } else { &[] };
-                let calls = sites.iter().filter(|site| site.spec.purpose == crate::survey::Purpose::Call);
+            if let Some(api) = plan.api {
+                let sites = if self.tracker.backend.catches_calls() { &plan.sites[..] } else { &[] };
+                let calls = sites.iter().filter(|site| site.spec.purpose == crate::planner::Purpose::Call);
                 let (probed, stepped) = (calls.clone().count(), calls.filter(|site| !site.emulated).count());
-                inbox.notify(time, pid, Change::Found { path: module.path.clone(), api, probed, stepped });
+                events.notify(time, pid, Change::Found { path: module.path.clone(), api, probed, stepped });
             }
-            match self.tracker.placer.place(pid, &mut process.probes, &space, module, &survey.sites) {
-                Ok(placed) if survey.api.is_some() => {
+            if plan.sites.is_empty() || process.refused {
+                continue;
+            }
+            match self.tracker.backend.place(&ModuleProbes { pid, space: &space, module, sites: &plan.sites })
+            {
+                Ok(placed) if plan.api.is_some() => {
                     found.extend(placed.is_new.then(|| module.path.display().to_string()));
-                    if let Some(why) = placed.entry_only {
+                    if let Some(why) = placed.entry_only
+                        && plan.sites.iter().any(|site| site.spec.plan.returns)
+                        && !std::mem::replace(&mut process.reported_entry_only, true)
+                    {
                         let (from, detail) = (Some(time), why.into());
-                        inbox.notify(
+                        events.notify(
                             time,
                             pid,
                             Change::Blind { from, until: None, why: Blindness::EntryOnly, detail },
@@ -284,33 +291,33 @@ impl<T: Send + 'static> Running<T> {
                 }
                 Ok(_) => {}
                 Err(_) if proc::started(pid).is_none() => {}
-                Err(why) => inbox.notify(time, pid, blind(format!("{}: {why}", module.path.display()))),
+                Err(why) => events.notify(time, pid, blind(format!("{}: {why}", module.path.display()))),
             }
         }
         (process.known, process.space) = (loaded, Some(space));
         Some(found)
     }
 
-    fn read(&mut self, pid: u32) -> Option<(AddressSpace, Vec<Arc<Survey>>)> {
+    fn read(&mut self, pid: u32) -> Option<(AddressSpace, Vec<Arc<FilePlan>>)> {
         let process = self.processes.get_mut(&pid).filter(|process| process.stuck.strong_count() == 0)?;
-        let (previous, modules, surveyor) =
-            (process.space.clone(), self.modules.clone(), self.tracker.surveyor.clone());
+        let (previous, modules, planner) =
+            (process.space.clone(), self.modules.clone(), self.tracker.planner.clone());
         let (describe, described) = (self.tracker.describe.clone(), process.described);
         let alive = Arc::new(());
         let watch = Arc::downgrade(&alive);
         let reading: Option<Reading<T>> = deadline::run(READ_LIMIT, move || {
             let _alive = alive;
             let space = AddressSpace::read(pid, &modules, previous.as_deref());
-            let surveys = surveyor.survey(space.as_ref().map_or(&[], AddressSpace::modules));
-            let apis = count_apis(&surveys);
+            let plans = planner.plan(space.as_ref().map_or(&[], AddressSpace::modules));
+            let apis = count_apis(&plans);
             let description = (described < Some(apis)).then(|| describe(pid, space.as_ref().ok(), apis > 0));
-            (description, space.map(|space| (space, surveys)))
+            (description, space.map(|space| (space, plans)))
         });
         let why = match reading {
             Some((description, space)) => {
-                process.described = Some(space.as_ref().map_or(0, |(_, surveys)| count_apis(surveys)));
+                process.described = Some(space.as_ref().map_or(0, |(_, plans)| count_apis(plans)));
                 if let Some(description) = description {
-                    self.tracker.inbox.notify(clock::now_ns(), pid, Change::Described(description));
+                    self.tracker.events.notify(clock::now_ns(), pid, Change::Described(description));
                 }
                 match space {
                     Ok(read) => return Some(read),
@@ -335,15 +342,22 @@ impl<T: Send + 'static> Running<T> {
     }
 
     fn watch_paths(&mut self, pid: u32, on: bool) {
-        let Some(Process { space: Some(space), probes, .. }) = self.processes.get_mut(&pid) else { return };
+        let Some(Process { space: Some(space), refused: false, .. }) = self.processes.get_mut(&pid) else {
+            return;
+        };
         let is_libc = |module: &&Module| module.elf.soname().is_some_and(|name| name.starts_with("libc."));
         match space.modules().iter().find(is_libc) {
             Some(libc) if on => {
-                let (elf, surveyor) = (libc.elf.clone(), self.tracker.surveyor.clone());
-                let sites = deadline::run(READ_LIMIT, move || surveyor.path_checks(&elf)).unwrap_or_default();
-                self.tracker.placer.place_briefly(pid, probes, space, libc, &sites);
+                let (elf, planner) = (libc.elf.clone(), self.tracker.planner.clone());
+                let sites = deadline::run(READ_LIMIT, move || planner.path_checks(&elf)).unwrap_or_default();
+                self.tracker.backend.place_path_checks(&ModuleProbes {
+                    pid,
+                    space,
+                    module: libc,
+                    sites: &sites,
+                });
             }
-            _ => self.tracker.placer.remove_brief(pid, probes),
+            _ => self.tracker.backend.remove_path_checks(pid),
         }
     }
 
@@ -370,10 +384,10 @@ impl<T: Send + 'static> Running<T> {
             }
         }
         for pid in ended {
-            self.tracker.inbox.post(Happening {
+            self.tracker.events.post(ProcessEvent {
                 time: clock::now_ns(),
                 pid,
-                what: What::Exited(None),
+                kind: ProcessEventKind::Exited(None),
                 held: None,
             });
         }
@@ -383,17 +397,17 @@ impl<T: Send + 'static> Running<T> {
         let found = self.tracker.discovery.as_mut().map(|discovery| discovery.sweep(known));
         let cost = used().saturating_sub(before);
         for pid in found.unwrap_or_default() {
-            self.tracker.inbox.notify(clock::now_ns(), pid, Change::Started(Origin::Discovered));
+            self.tracker.events.notify(clock::now_ns(), pid, Change::Started(Origin::Discovered));
             self.adopt(pid, Origin::Discovered);
         }
         cost
     }
 
     fn blind(&self, pid: u32, from: Option<u64>, until: Option<u64>, why: Blindness, detail: String) {
-        self.tracker.inbox.notify(clock::now_ns(), pid, Change::Blind { from, until, why, detail });
+        self.tracker.events.notify(clock::now_ns(), pid, Change::Blind { from, until, why, detail });
     }
 }
 
-fn count_apis(surveys: &[Arc<Survey>]) -> usize {
-    surveys.iter().filter(|survey| survey.api.is_some()).count()
+fn count_apis(plans: &[Arc<FilePlan>]) -> usize {
+    plans.iter().filter(|plan| plan.api.is_some()).count()
 }

@@ -286,7 +286,7 @@ pub fn default_options() -> Options {
         stacks: Stacks::Default,
         entry_only: false,
         buffer_bytes: 4096,
-        keeper: helper(Role::Keeper),
+        keeper: helper(Role::Ptrace),
     }
 }
 

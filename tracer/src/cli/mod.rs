@@ -51,7 +51,7 @@ pub fn run() -> Result<u8> {
         Command::Man(args) => manual::man(&args),
         Command::Helper { role } => {
             let served = match role {
-                Role::Keeper => cuspy_probes::keeper::serve(),
+                Role::Ptrace => cuspy_probes::ptrace::serve(),
                 Role::Inspector => cuspy::snapshot::serve(),
                 Role::Nvml => cuspy::gpu::serve(),
                 Role::Doctor => cuspy::doctor::serve(),

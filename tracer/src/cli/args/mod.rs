@@ -79,7 +79,8 @@ pub enum Command {
 
 #[derive(Clone, Copy, ValueEnum)]
 pub enum Role {
-    Keeper,
+    #[value(alias = "keeper")]
+    Ptrace,
     Inspector,
     Nvml,
     Doctor,

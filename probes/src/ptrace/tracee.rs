@@ -19,7 +19,7 @@ fn request(request: c_uint, tid: u32, data: i32) {
 }
 
 /// Becomes the tracer of a thread without disturbing it. With `follow`, its new threads and children are
-/// seized too. There is no `EXITKILL`: the kernel lets go of everything when the keeper exits.
+/// seized too. There is no `EXITKILL`: the kernel lets go of everything when the helper exits.
 pub fn seize(tid: u32, follow: bool) -> Result<(), Errno> {
     let events = Options::PTRACE_O_TRACECLONE
         | Options::PTRACE_O_TRACEFORK

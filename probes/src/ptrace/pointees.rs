@@ -2,7 +2,7 @@
 
 use libc::user_regs_struct as Regs;
 
-use super::breakpoints::Space;
+use super::breakpoints::PatchedMemory;
 use super::x86_64;
 use crate::catalogue::{IN_PROGRESS, LIST_BYTES, MAX_LISTS, MAX_OUT_TEXT, NULL_HANDLE, Plan, Pointee};
 use crate::x86_64::REGISTER_WORDS;
@@ -10,7 +10,7 @@ use crate::x86_64::REGISTER_WORDS;
 const MAX_TEXT: usize = 8191;
 
 /// An argument of a thread that is at a function's entry. One that cannot be read is not null.
-pub fn word(space: &Space, regs: &Regs, index: u8) -> u64 {
+pub fn word(space: &PatchedMemory, regs: &Regs, index: u8) -> u64 {
     match usize::from(index).checked_sub(REGISTER_WORDS) {
         None => x86_64::arguments(regs)[usize::from(index)],
         Some(slot) => space.word(x86_64::sp(regs).wrapping_add(8 * (1 + slot as u64))).unwrap_or(u64::MAX),
@@ -18,7 +18,7 @@ pub fn word(space: &Space, regs: &Regs, index: u8) -> u64 {
 }
 
 /// The string, the structure or the lists that `plan` asks for.
-pub fn at_entry(space: &Space, regs: &Regs, plan: &Plan) -> Vec<u8> {
+pub fn at_entry(space: &PatchedMemory, regs: &Regs, plan: &Plan) -> Vec<u8> {
     if let Some(text) = plan.text {
         return read_text(space, word(space, regs, text), MAX_TEXT);
     }
@@ -36,7 +36,7 @@ pub fn at_entry(space: &Space, regs: &Regs, plan: &Plan) -> Vec<u8> {
 }
 
 /// The result and the out-parameters of a call that has returned. `pointers` are those of [`Plan::outs`].
-pub fn at_return(space: &Space, regs: &Regs, plan: &Plan, pointers: [u64; 2]) -> (i32, [Vec<u8>; 2]) {
+pub fn at_return(space: &PatchedMemory, regs: &Regs, plan: &Plan, pointers: [u64; 2]) -> (i32, [Vec<u8>; 2]) {
     let out = |index: usize| match plan.outs[index] {
         None => Vec::new(),
         Some(Pointee { len: MAX_OUT_TEXT, .. }) => {
@@ -56,13 +56,13 @@ pub fn at_return(space: &Space, regs: &Regs, plan: &Plan, pointers: [u64; 2]) ->
 }
 
 /// All of it or nothing.
-fn read_all(space: &Space, address: u64, len: u8) -> Vec<u8> {
+fn read_all(space: &PatchedMemory, address: u64, len: u8) -> Vec<u8> {
     let mut buffer = vec![0; len.into()];
     let is_whole = address != 0 && space.read(address, &mut buffer).len() == usize::from(len);
     if is_whole { buffer } else { Vec::new() }
 }
 
-fn read_text(space: &Space, address: u64, limit: usize) -> Vec<u8> {
+fn read_text(space: &PatchedMemory, address: u64, limit: usize) -> Vec<u8> {
     let mut buffer = vec![0; limit];
     space.read(address, &mut buffer).iter().copied().take_while(|&byte| byte != 0).collect()
 }

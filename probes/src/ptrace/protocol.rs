@@ -1,13 +1,13 @@
-//! What cuspy and its keeper say to each other: length-prefixed postcard frames.
+//! What cuspy and its helper say to each other: length-prefixed postcard frames.
 
 use std::io::{self, Read};
 use std::ops::Range;
 
 use serde::{Deserialize, Serialize};
 
+use crate::planner::ProbeSpec;
 use crate::record::Record;
-use crate::survey::Spec;
-use crate::tracker::Happening;
+use crate::tracker::ProcessEvent;
 use crate::{Refusal, Sampled};
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -15,12 +15,12 @@ pub struct Breakpoint {
     pub address: u64,
     /// What the file has there.
     pub code: Vec<u8>,
-    pub spec: Spec,
+    pub spec: ProbeSpec,
 }
 
-/// An order that has a `ticket` is answered.
+/// A request that has a `ticket` is answered.
 #[derive(Debug, Serialize, Deserialize)]
-pub enum Order {
+pub enum Request {
     Configure {
         buffer_bytes: u32,
         stack_interval_ns: u64,
@@ -35,7 +35,7 @@ pub enum Order {
         tid: u32,
         ours: bool,
     },
-    Plant {
+    Insert {
         ticket: u64,
         pid: u32,
         scratch: u64,
@@ -46,7 +46,7 @@ pub enum Order {
         pid: u32,
         ranges: Vec<Range<u64>>,
     },
-    RetirePathChecks {
+    RemovePathChecks {
         pid: u32,
     },
     Sample {
@@ -58,16 +58,16 @@ pub enum Order {
 
 #[derive(Debug, Serialize, Deserialize)]
 pub enum Report {
-    Happened(Happening),
+    Event(ProcessEvent),
     Answer(u64, Answer),
-    /// The keeper met a fault of its own, and is restoring its targets.
+    /// The helper met a fault of its own, and is restoring its targets.
     Failed(String),
 }
 
 #[derive(Debug, Serialize, Deserialize)]
 pub enum Answer {
     Followed(Result<(), Refusal>),
-    Planted(Result<(), String>),
+    Inserted(Result<(), String>),
     Sampled(Sampled),
 }
 
@@ -75,7 +75,7 @@ pub enum Answer {
 #[derive(Debug, Serialize, Deserialize)]
 pub enum Streamed<'a> {
     Record(#[serde(borrow)] Record<'a>),
-    /// No record waits in the keeper. An empty socket does not show that, since it holds less than the keeper.
+    /// No record waits in the helper. An empty socket does not show that, since it holds less than the helper.
     CaughtUp,
 }
 
@@ -89,13 +89,13 @@ pub fn append_frame(buffer: &mut Vec<u8>, message: &impl Serialize) {
 
 /// Bytes received, which need not end at the end of a frame.
 #[derive(Default)]
-pub struct Frames {
+pub struct FrameReader {
     bytes: Vec<u8>,
     start: usize,
     end: usize,
 }
 
-impl Frames {
+impl FrameReader {
     /// Reads once, and gives the number of bytes: 0 at the end of the input.
     pub fn fill(&mut self, mut input: impl Read) -> io::Result<usize> {
         const CHUNK: usize = 256 << 10;

@@ -1,4 +1,4 @@
-//! Every byte that the keeper has changed in one address space, and how to put it back.
+//! Every byte that the helper has changed in one address space, and how to put it back.
 
 use std::fs::{File, OpenOptions};
 use std::{collections::VecDeque, io, ops::Range, os::unix::fs::FileExt, rc::Rc};
@@ -7,15 +7,15 @@ use rustc_hash::FxHashMap;
 
 use super::protocol::Breakpoint;
 use super::tracee::Stopped;
-use super::x86_64::{BREAKPOINT, Covered};
-use crate::survey::Purpose;
+use super::x86_64::{BREAKPOINT, Displaced};
+use crate::planner::Purpose;
 
 /// The scratch area: room to step one instruction, and in its last byte the breakpoint that calls return to.
 pub const SCRATCH_LEN: usize = 24;
 
-pub struct Planted {
+pub struct Inserted {
     pub breakpoint: Breakpoint,
-    pub covered: Covered,
+    pub displaced: Displaced,
 }
 
 /// A return address that was replaced by the trap's.
@@ -26,9 +26,9 @@ pub struct Replaced {
 }
 
 #[derive(Default)]
-pub struct Space {
+pub struct PatchedMemory {
     memory: Option<File>,
-    pub planted: FxHashMap<u64, Rc<Planted>>,
+    pub inserted: FxHashMap<u64, Rc<Inserted>>,
     scratch: Option<(u64, [u8; SCRATCH_LEN])>,
     /// By stack slot. It outlives the thread's list of calls, so a coroutine can still find its way back.
     pub replaced: FxHashMap<u64, Replaced>,
@@ -41,18 +41,18 @@ fn open_memory(tid: u32) -> io::Result<File> {
     OpenOptions::new().read(true).write(true).open(format!("/proc/{tid}/mem"))
 }
 
-impl Space {
+impl PatchedMemory {
     /// The copy that a fork made for `child`, whose only thread was `forker`.
     pub fn forked(&self, forker: u32, child: u32) -> Self {
         let inherited = self.replaced.iter().filter(|(_, replaced)| replaced.tid == forker);
-        Space {
+        PatchedMemory {
             memory: self.memory.as_ref().and_then(|_| open_memory(child).ok()),
-            planted: self.planted.clone(),
+            inserted: self.inserted.clone(),
             scratch: self.scratch,
             replaced: inherited
                 .map(|(&slot, &replaced)| (slot, Replaced { tid: child, ..replaced }))
                 .collect(),
-            ..Space::default()
+            ..PatchedMemory::default()
         }
     }
 
@@ -84,7 +84,7 @@ impl Space {
     }
 
     /// Planting a breakpoint again does no harm. `tid` is any living thread.
-    pub fn plant(&mut self, tid: u32, scratch: u64, breakpoints: Vec<Breakpoint>) -> Result<(), String> {
+    pub fn insert(&mut self, tid: u32, scratch: u64, breakpoints: Vec<Breakpoint>) -> Result<(), String> {
         if self.memory.is_none() {
             self.memory =
                 Some(open_memory(tid).map_err(|error| format!("its memory cannot be opened: {error}"))?);
@@ -97,24 +97,24 @@ impl Space {
             return Err("its code cannot be written to".into());
         }
         let total = breakpoints.len();
-        match breakpoints.into_iter().filter_map(|breakpoint| self.plant_one(breakpoint)).count() {
-            planted if planted == total => Ok(()),
-            planted => Err(format!(
+        match breakpoints.into_iter().filter_map(|breakpoint| self.insert_one(breakpoint)).count() {
+            inserted if inserted == total => Ok(()),
+            inserted => Err(format!(
                 "{} of {total} functions were left alone: another tracer has patched them, or they begin oddly",
-                total - planted
+                total - inserted
             )),
         }
     }
 
-    fn plant_one(&mut self, breakpoint: Breakpoint) -> Option<()> {
+    fn insert_one(&mut self, breakpoint: Breakpoint) -> Option<()> {
         let address = breakpoint.address;
-        let covered = Covered::decode(&breakpoint.code, address)?;
+        let displaced = Displaced::decode(&breakpoint.code, address)?;
         // Somebody else's breakpoint must not be mistaken for ours, nor ever be "restored".
         if self.first_byte(&breakpoint)? == BREAKPOINT {
-            return self.planted.contains_key(&address).then_some(());
+            return self.inserted.contains_key(&address).then_some(());
         }
         // Noted first, so that a panic between the two cannot leave an unknown breakpoint.
-        self.planted.insert(address, Rc::new(Planted { breakpoint, covered }));
+        self.inserted.insert(address, Rc::new(Inserted { breakpoint, displaced }));
         self.write(address, &[BREAKPOINT]).then_some(())
     }
 
@@ -128,7 +128,7 @@ impl Space {
     }
 
     pub fn forget(&mut self, ranges: &[Range<u64>]) {
-        self.planted.retain(|address, _| !ranges.iter().any(|range| range.contains(address)));
+        self.inserted.retain(|address, _| !ranges.iter().any(|range| range.contains(address)));
     }
 
     /// The breakpoints stay known, since a thread may have hit one just before.
@@ -141,7 +141,7 @@ impl Space {
     }
 
     fn restore(&self, wanted: impl Fn(Purpose) -> bool) {
-        for Planted { breakpoint, .. } in self.planted.values().map(Rc::as_ref) {
+        for Inserted { breakpoint, .. } in self.inserted.values().map(Rc::as_ref) {
             if wanted(breakpoint.spec.purpose) && self.first_byte(breakpoint) == Some(BREAKPOINT) {
                 self.write(breakpoint.address, &breakpoint.code[..1]);
             }

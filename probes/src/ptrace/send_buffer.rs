@@ -1,4 +1,4 @@
-//! Sends without ever waiting, because a thread of the target may be stopped until the keeper moves on.
+//! Sends without ever waiting, because a thread of the target may be stopped until the helper moves on.
 
 use std::io::{ErrorKind, Write};
 use std::os::unix::net::UnixStream;
@@ -7,23 +7,23 @@ use serde::Serialize;
 
 use super::protocol::append_frame;
 
-pub struct Outbox {
+pub struct SendBuffer {
     pub socket: UnixStream,
     bytes: Vec<u8>,
     sent: usize,
 }
 
-impl Outbox {
+impl SendBuffer {
     /// `socket` must not block.
     pub fn new(socket: UnixStream) -> Self {
-        Outbox { socket, bytes: Vec::new(), sent: 0 }
+        SendBuffer { socket, bytes: Vec::new(), sent: 0 }
     }
 
     pub fn push(&mut self, message: &impl Serialize) {
         append_frame(&mut self.bytes, message);
     }
 
-    /// How many bytes wait.
+    /// Execution many bytes wait.
     pub fn backlog(&self) -> usize {
         self.bytes.len() - self.sent
     }

@@ -1,36 +1,36 @@
-//! What the keeper does about each way in which a thread can stop.
+//! What the helper does about each way in which a thread can stop.
 
 use std::time::{Duration, Instant};
 use std::{cell::RefCell, rc::Rc};
 
 use super::HOLD_LIMIT;
-use super::breakpoints::Planted;
-use super::calls::{Calls, Top};
+use super::breakpoints::Inserted;
+use super::calls::{StackTop, ThreadCalls};
 use super::protocol::Report;
 use super::server::{Held, Server, Step, Thread};
 use super::tracee::{Status, Stop, Stopped};
 use super::x86_64::{self, Action};
-use crate::survey::Purpose;
-use crate::tracker::{Happening, What};
+use crate::planner::Purpose;
+use crate::tracker::{ProcessEvent, ProcessEventKind};
 use crate::{clock, proc};
 
-/// How long a new process waits for its parent's report, which never comes if the parent was killed.
+/// Execution long a new process waits for its parent's report, which never comes if the parent was killed.
 const BIRTH_LIMIT: Duration = Duration::from_secs(2);
-/// As good a description as any of a stop that the keeper has dealt with, and that delivers no signal.
+/// As good a description as any of a stop that the helper has dealt with, and that delivers no signal.
 const HANDLED: Stop = Stop::Trap;
 
 impl Server {
     pub(super) fn on_status(&mut self, tid: u32, status: Status) {
         match status {
             Status::Ended(status) => self.on_end(tid, status),
-            Status::Stopped(mut stopped, stop) if self.visited.remove(&tid) => {
+            Status::Stopped(mut stopped, stop) if self.seized_for_sample.remove(&tid) => {
                 self.sample_if_wanted(&mut stopped);
                 stopped.hide_interruption();
                 stopped.detach(if let Stop::Signal(signal) = stop { signal } else { 0 });
             }
             Status::Stopped(stopped, Stop::Execed) => self.on_exec(stopped),
             Status::Stopped(stopped, stop) if !self.threads.contains_key(&tid) => {
-                self.on_stranger(stopped, stop)
+                self.on_unannounced(stopped, stop)
             }
             Status::Stopped(stopped, stop) => self.on_stop(stopped, stop),
         }
@@ -42,9 +42,9 @@ impl Server {
 
     fn on_stop(&mut self, mut stopped: Stopped, stop: Stop) {
         let tid = stopped.tid;
-        if let Some(what) = self.births.remove(&tid) {
+        if let Some(kind) = self.new_processes.remove(&tid) {
             self.thread(tid).expects_trap = false;
-            return self.hold(stopped, stop, what);
+            return self.hold(stopped, stop, kind);
         }
         if let Some(step) = self.thread(tid).step.take() {
             return self.on_stepped(stopped, stop, step);
@@ -53,14 +53,14 @@ impl Server {
         match stop {
             Stop::Signal(libc::SIGTRAP) => self.on_breakpoint(stopped),
             Stop::Signal(libc::SIGURG) if stopped.is_signalled_by_kernel() => {
-                self.hold(stopped, stop, What::Knocked)
+                self.hold(stopped, stop, ProcessEventKind::LoaderStop)
             }
             // A SIGCONT and an interrupt can end in one and the same trap, so only cuspy can tell.
             Stop::Trap
                 if !std::mem::take(&mut self.thread(tid).expects_trap)
-                    || self.may_have_knocked(&mut stopped) =>
+                    || self.has_pending_sigcont(&mut stopped) =>
             {
-                self.hold(stopped, stop, What::Knocked);
+                self.hold(stopped, stop, ProcessEventKind::LoaderStop);
             }
             Stop::Spawned { borrowed } => {
                 if let Some(child) = stopped.event_tid() {
@@ -72,12 +72,12 @@ impl Server {
         }
     }
 
-    fn may_have_knocked(&self, stopped: &mut Stopped) -> bool {
+    fn has_pending_sigcont(&self, stopped: &mut Stopped) -> bool {
         proc::status(stopped.tid).is_some_and(|status| status.sigpnd & (1 << (libc::SIGCONT - 1)) != 0)
     }
 
     /// A thread whose first stop comes before its creator's report.
-    fn on_stranger(&mut self, stopped: Stopped, stop: Stop) {
+    fn on_unannounced(&mut self, stopped: Stopped, stop: Stop) {
         let tid = stopped.tid;
         let pid = proc::status(tid).map_or(tid, |status| status.tgid as u32);
         match self.spaces.get(&pid).cloned() {
@@ -92,10 +92,10 @@ impl Server {
     }
 
     fn on_spawn(&mut self, creator: u32, child: u32, borrowed: bool) {
-        let Thread { calls: Calls { pid: parent, .. }, space, .. } = self.thread(creator);
+        let Thread { calls: ThreadCalls { pid: parent, .. }, space, .. } = self.thread(creator);
         let (parent, space) = (*parent, space.clone());
         match proc::status(child).map(|status| status.tgid as u32) {
-            Some(pid) if pid == parent && !self.leaving => self.add_thread(parent, child, space, true),
+            Some(pid) if pid == parent && !self.detaching => self.add_thread(parent, child, space, true),
             Some(pid) if pid == child => {
                 let space = if borrowed {
                     space
@@ -103,20 +103,25 @@ impl Server {
                     Rc::new(RefCell::new(space.borrow().forked(creator, child)))
                 };
                 space.borrow().restore_path_checks();
-                self.add_process(child, space, What::Forked { parent, borrowed });
+                self.add_process(child, space, ProcessEventKind::Forked { parent, borrowed });
             }
             // A thread may even have been and gone.
             _ => {}
         }
     }
 
-    fn add_process(&mut self, pid: u32, space: Rc<RefCell<super::breakpoints::Space>>, birth: What) {
-        if self.leaving {
+    fn add_process(
+        &mut self,
+        pid: u32,
+        space: Rc<RefCell<super::breakpoints::PatchedMemory>>,
+        birth: ProcessEventKind,
+    ) {
+        if self.detaching {
             space.borrow().restore_code();
         }
         self.spaces.insert(pid, space.clone());
         self.add_thread(pid, pid, space, true);
-        self.births.insert(pid, birth);
+        self.new_processes.insert(pid, birth);
         if let Some(Held { stopped, stop, .. }) = self.held.remove(&pid) {
             self.on_stop(stopped, stop);
         }
@@ -131,18 +136,18 @@ impl Server {
         let space = Rc::<RefCell<_>>::default();
         self.spaces.insert(pid, space.clone());
         self.add_thread(pid, pid, space, false);
-        self.hold(stopped, HANDLED, What::Execed { by_main_thread });
+        self.hold(stopped, HANDLED, ProcessEventKind::Execed { by_main_thread });
     }
 
     fn on_end(&mut self, tid: u32, status: i32) {
-        self.visited.remove(&tid);
+        self.seized_for_sample.remove(&tid);
         self.remove_thread(tid);
         if let Some(space) = self.spaces.remove(&tid) {
             self.last_ended = space;
-            if self.births.remove(&tid).is_none() {
-                let what = What::Exited(Some(status));
-                let exit = Happening { time: clock::now_ns(), pid: tid, what, held: None };
-                self.reports.push(&Report::Happened(exit));
+            if self.new_processes.remove(&tid).is_none() {
+                let kind = ProcessEventKind::Exited(Some(status));
+                let exit = ProcessEvent { time: clock::now_ns(), pid: tid, kind, held: None };
+                self.reports.push(&Report::Event(exit));
             }
         }
     }
@@ -160,18 +165,19 @@ impl Server {
         }
     }
 
-    fn hold(&mut self, stopped: Stopped, stop: Stop, what: What) {
-        if self.leaving {
+    fn hold(&mut self, stopped: Stopped, stop: Stop, kind: ProcessEventKind) {
+        if self.detaching {
             return self.resume(stopped, stop);
         }
         let tid = stopped.tid;
         let pid = self.thread(tid).calls.pid;
-        if self.unattended {
-            let what = if matches!(what, What::Knocked) { What::Loading } else { what };
-            self.reports.push(&Report::Happened(Happening { time: clock::now_ns(), pid, what, held: None }));
+        if self.recorder_is_silent {
+            let kind =
+                if matches!(kind, ProcessEventKind::LoaderStop) { ProcessEventKind::Loading } else { kind };
+            self.reports.push(&Report::Event(ProcessEvent { time: clock::now_ns(), pid, kind, held: None }));
             return self.resume(stopped, stop);
         }
-        self.reports.push(&Report::Happened(Happening { time: clock::now_ns(), pid, what, held: Some(tid) }));
+        self.reports.push(&Report::Event(ProcessEvent { time: clock::now_ns(), pid, kind, held: Some(tid) }));
         self.held.insert(tid, Held { stopped, stop, deadline: Instant::now() + HOLD_LIMIT });
     }
 
@@ -189,11 +195,11 @@ impl Server {
             self.held.iter().filter(|(_, held)| held.deadline <= now).map(|(&tid, _)| tid).collect();
         for tid in overdue {
             if self.threads.contains_key(&tid) {
-                self.unattended = true;
+                self.recorder_is_silent = true;
                 self.release(tid, false);
             } else {
                 let space = Rc::new(RefCell::new(self.last_ended.borrow().forked(0, tid)));
-                self.add_process(tid, space, What::Forked { parent: 0, borrowed: false });
+                self.add_process(tid, space, ProcessEventKind::Forked { parent: 0, borrowed: false });
             }
         }
     }
@@ -201,10 +207,10 @@ impl Server {
     fn on_breakpoint(&mut self, mut stopped: Stopped) {
         let Some(regs) = stopped.regs() else { return self.resume(stopped, HANDLED) };
         let (address, space) = (x86_64::trapped_at(&regs), self.thread(stopped.tid).space.clone());
-        let (planted, trap) = (space.borrow().planted.get(&address).cloned(), space.borrow().trap());
-        let is_ours = match &planted {
-            Some(planted) => {
-                !planted.covered.ends_with_breakpoint(address) || stopped.is_signalled_by_kernel()
+        let (inserted, trap) = (space.borrow().inserted.get(&address).cloned(), space.borrow().trap());
+        let is_ours = match &inserted {
+            Some(inserted) => {
+                !inserted.displaced.ends_with_breakpoint(address) || stopped.is_signalled_by_kernel()
             }
             None => trap == Some(address),
         };
@@ -212,26 +218,26 @@ impl Server {
             return self.resume(stopped, Stop::Signal(libc::SIGTRAP));
         }
         stopped.set_regs(x86_64::with_pc(regs, address));
-        match planted {
-            Some(planted) if !self.leaving => self.pass(stopped, planted),
-            // Resuming finishes a return, and the original instruction is back if the keeper is leaving.
+        match inserted {
+            Some(inserted) if !self.detaching => self.pass(stopped, inserted),
+            // Resuming finishes a return, and the original instruction is back if the helper is leaving.
             _ => self.resume(stopped, HANDLED),
         }
     }
 
     /// Takes a thread that stands at a breakpoint past it.
-    fn pass(&mut self, mut stopped: Stopped, planted: Rc<Planted>) {
+    fn pass(&mut self, mut stopped: Stopped, inserted: Rc<Inserted>) {
         let Some(before) = stopped.regs() else { return self.resume(stopped, HANDLED) };
         let thread = self.threads.get_mut(&stopped.tid).expect("only known threads get here");
-        let (mut space, spec) = (thread.space.borrow_mut(), &planted.breakpoint.spec);
-        let top = Top::read(&space, &before, spec);
-        if let Action::Step(regs, code) = planted.covered.begin(before, 0, space.scratch()) {
+        let (mut space, spec) = (thread.space.borrow_mut(), &inserted.breakpoint.spec);
+        let top = StackTop::read(&space, &before, spec);
+        if let Action::Step(regs, code) = inserted.displaced.begin(before, 0, space.scratch()) {
             if std::mem::replace(&mut space.stepping, true) {
                 return space.queue.push_back(stopped);
             }
             space.write(space.scratch(), code);
             stopped.set_regs(regs);
-            thread.step = Some(Step { before, top, planted: planted.clone() });
+            thread.step = Some(Step { before, top, inserted: inserted.clone() });
             return stopped.step();
         }
         let is_loader = spec.purpose == Purpose::Loader;
@@ -242,7 +248,7 @@ impl Server {
         };
         let return_address = entered.or(top.return_address()).unwrap_or(0);
         let mut stop = HANDLED;
-        if let Action::Emulated(regs, pushed) = planted.covered.begin(before, return_address, 0) {
+        if let Action::Emulated(regs, pushed) = inserted.displaced.begin(before, return_address, 0) {
             if pushed.is_none_or(|word| space.write(x86_64::sp(&regs), &word.to_ne_bytes())) {
                 stopped.set_regs(regs);
             } else {
@@ -251,7 +257,11 @@ impl Server {
             }
         }
         drop(space);
-        if is_loader { self.hold(stopped, stop, What::Loading) } else { self.resume(stopped, stop) }
+        if is_loader {
+            self.hold(stopped, stop, ProcessEventKind::Loading)
+        } else {
+            self.resume(stopped, stop)
+        }
     }
 
     fn on_stepped(&mut self, mut stopped: Stopped, stop: Stop, step: Step) {
@@ -270,12 +280,12 @@ impl Server {
                 return stopped.resume(if let Stop::Signal(signal) = stop { signal } else { 0 });
             }
             Some(regs) => {
-                let (regs, pushed) = step.planted.covered.finish_step(step.before, regs, scratch);
+                let (regs, pushed) = step.inserted.displaced.finish_step(step.before, regs, scratch);
                 pushed.map(|word| space.borrow().write(x86_64::sp(&regs), &word.to_ne_bytes()));
                 stopped.set_regs(regs);
-                let spec = &step.planted.breakpoint.spec;
+                let spec = &step.inserted.breakpoint.spec;
                 if spec.purpose == Purpose::Loader {
-                    self.hold(stopped, HANDLED, What::Loading);
+                    self.hold(stopped, HANDLED, ProcessEventKind::Loading);
                 } else {
                     self.recorder.enter(
                         &mut thread.calls,
@@ -293,14 +303,14 @@ impl Server {
     }
 
     /// The scratch area is free again.
-    fn next_step(&mut self, space: &RefCell<super::breakpoints::Space>) {
+    fn next_step(&mut self, space: &RefCell<super::breakpoints::PatchedMemory>) {
         space.borrow_mut().stepping = false;
         while !space.borrow().stepping {
             let Some(mut stopped) = space.borrow_mut().queue.pop_front() else { return };
-            let planted =
-                stopped.regs().and_then(|regs| space.borrow().planted.get(&x86_64::pc(&regs)).cloned());
-            match planted {
-                Some(planted) if !self.leaving => self.pass(stopped, planted),
+            let inserted =
+                stopped.regs().and_then(|regs| space.borrow().inserted.get(&x86_64::pc(&regs)).cloned());
+            match inserted {
+                Some(inserted) if !self.detaching => self.pass(stopped, inserted),
                 _ => self.resume(stopped, HANDLED),
             }
         }
@@ -329,7 +339,7 @@ impl Server {
         }
         let signal = if let Stop::Signal(signal) = stop { signal } else { 0 };
         match stop {
-            _ if self.leaving => self.let_go(stopped, signal),
+            _ if self.detaching => self.detach_thread(stopped, signal),
             Stop::Group => stopped.listen(),
             _ => stopped.resume(signal),
         }

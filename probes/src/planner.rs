@@ -37,7 +37,7 @@ const PATH_CHECKS: [(&str, u8); 16] = [
     ("link", 1),
     ("symlink", 1),
 ];
-/// Surveys of this many files are remembered.
+/// Plans of this many files are remembered.
 const REMEMBERED: usize = 8192;
 /// Reading is shared out among threads, one for each so many new files, up to a limit.
 const FILES_PER_READER: usize = 16;
@@ -50,7 +50,7 @@ pub struct Probe {
     pub call: Call,
     /// Whether the user asked for it. Others are probed because they name kernels.
     pub selected: bool,
-    pub(crate) spec: Spec,
+    pub(crate) spec: ProbeSpec,
 }
 
 impl Probe {
@@ -72,7 +72,7 @@ pub(crate) enum Purpose {
 
 /// All that a back end needs to know when a probe is hit.
 #[derive(Clone, Copy, Debug, Serialize, Deserialize)]
-pub(crate) struct Spec {
+pub(crate) struct ProbeSpec {
     pub id: u16,
     pub purpose: Purpose,
     pub plan: Plan,
@@ -86,40 +86,40 @@ pub(crate) struct Spec {
 
 /// One place to probe.
 #[derive(Clone, Debug)]
-pub(crate) struct Site {
+pub(crate) struct ProbeSite {
     /// The link-time address.
     pub address: u64,
     pub file_offset: u64,
     pub emulated: bool,
-    pub spec: Spec,
+    pub spec: ProbeSpec,
 }
 
 /// What one file offers.
 #[derive(Debug, Default)]
-pub(crate) struct Survey {
+pub(crate) struct FilePlan {
     /// The API that it implements, whether or not any of that is selected.
     pub api: Option<Api>,
-    pub sites: Vec<Site>,
+    pub sites: Vec<ProbeSite>,
 }
 
 /// Shared by the thread that finds functions and the one that decodes their records.
-pub(crate) struct Surveyor {
+pub(crate) struct ProbePlanner {
     options: Options,
     /// Whether processes may have named their kernels before the probes came.
     is_late: bool,
-    surveys: Mutex<FxHashMap<FileId, Arc<OnceLock<Arc<Survey>>>>>,
-    probes: Mutex<Numbered>,
+    plans: Mutex<FxHashMap<FileId, Arc<OnceLock<Arc<FilePlan>>>>>,
+    probes: Mutex<ProbeTable>,
 }
 
 #[derive(Default)]
-struct Numbered {
+struct ProbeTable {
     by_id: Vec<Arc<Probe>>,
-    by_symbol: FxHashMap<(String, Purpose), Spec>,
+    by_symbol: FxHashMap<(String, Purpose), ProbeSpec>,
 }
 
-impl Surveyor {
+impl ProbePlanner {
     pub fn new(options: Options, is_late: bool) -> Self {
-        Surveyor { options, is_late, surveys: Mutex::default(), probes: Mutex::default() }
+        ProbePlanner { options, is_late, plans: Mutex::default(), probes: Mutex::default() }
     }
 
     /// Every probe so far, by id.
@@ -129,25 +129,25 @@ impl Surveyor {
 
     /// Starts reading the files of running processes, so that this overlaps with setting up a back end.
     pub fn read_ahead(self: &Arc<Self>, pids: Vec<u32>) {
-        let (surveyor, modules) = (self.clone(), Modules::default());
+        let (planner, modules) = (self.clone(), Modules::default());
         let read = move || {
             let spaces = pids.into_iter().flat_map(|pid| AddressSpace::read(pid, &modules, None));
-            spaces.for_each(|space| drop(surveyor.survey(space.modules())));
+            spaces.for_each(|space| drop(planner.plan(space.modules())));
         };
         // Nobody waits for it, so it needs no deadline.
         let _ = thread::Builder::new().name("cuspy-read".into()).spawn(read);
     }
 
-    /// The survey of each module. Files that have been seen before are not read again.
-    pub fn survey(&self, modules: &[Module]) -> Vec<Arc<Survey>> {
+    /// The plan of each module. Files that have been seen before are not read again.
+    pub fn plan(&self, modules: &[Module]) -> Vec<Arc<FilePlan>> {
         let slots: Vec<_> = {
-            let mut surveys = self.surveys.lock().unwrap();
-            if surveys.len() >= REMEMBERED {
-                surveys.clear();
+            let mut plans = self.plans.lock().unwrap();
+            if plans.len() >= REMEMBERED {
+                plans.clear();
             }
-            modules.iter().map(|module| (surveys.entry(module.id).or_default().clone(), module)).collect()
+            modules.iter().map(|module| (plans.entry(module.id).or_default().clone(), module)).collect()
         };
-        let fill = |(slot, module): &(Arc<OnceLock<Arc<Survey>>>, &Module)| {
+        let fill = |(slot, module): &(Arc<OnceLock<Arc<FilePlan>>>, &Module)| {
             slot.get_or_init(|| Arc::new(self.read(&module.elf))).clone()
         };
         let mut unread: Vec<_> = slots.iter().filter(|(slot, _)| slot.get().is_none()).collect();
@@ -166,7 +166,7 @@ impl Surveyor {
         slots.iter().map(fill).collect()
     }
 
-    fn read(&self, elf: &Elf) -> Survey {
+    fn read(&self, elf: &Elf) -> FilePlan {
         // Of a C++ name, only the namespace can be of interest.
         let promising = |start: &[u8]| {
             !start.starts_with(b"_Z") || str::from_utf8(start).is_ok_and(catalogue::is_candidate)
@@ -180,38 +180,44 @@ impl Surveyor {
         calls.sort_by_key(|(_, call)| (call.roles.is_empty(), call.symbol.len()));
 
         // A file that has NCCL and a runtime in it is known by the runtime.
-        let mut survey = Survey { api: calls.iter().map(|(_, call)| call.api).min(), sites: Vec::new() };
+        let mut file = FilePlan { api: calls.iter().map(|(_, call)| call.api).min(), sites: Vec::new() };
         for (index, call) in calls {
-            survey.add(elf, &functions[index], self.probe_call(call));
+            file.add(elf, &functions[index], self.probe_call(call));
         }
         for function in &functions {
             match function.name.as_str() {
-                LOADER_HOOK => survey.add(elf, function, self.watch(LOADER_HOOK, Purpose::Loader, None)),
+                LOADER_HOOK => {
+                    file.add(elf, function, self.probe_auxiliary(LOADER_HOOK, Purpose::Loader, None))
+                }
                 LOADER_ERROR => {
-                    survey.add(elf, function, self.watch(LOADER_ERROR, Purpose::LoaderError, Some(1)))
+                    file.add(elf, function, self.probe_auxiliary(LOADER_ERROR, Purpose::LoaderError, Some(1)))
                 }
                 _ => {}
             }
         }
-        if survey.api == Some(Api::Driver) {
+        if file.api == Some(Api::Driver) {
             for stub in elf.import_stubs(|name| OPENERS.contains(&name)) {
-                survey.add(elf, &stub, self.watch(&stub.name, Purpose::Open, Some(0)));
+                file.add(elf, &stub, self.probe_auxiliary(&stub.name, Purpose::Open, Some(0)));
             }
         }
-        survey.without_aliases()
+        file.without_aliases()
     }
 
     /// The functions of a C library that look for a file.
-    pub fn path_checks(&self, elf: &Elf) -> Vec<Site> {
+    pub fn path_checks(&self, elf: &Elf) -> Vec<ProbeSite> {
         let word = |name: &str| PATH_CHECKS.iter().find(|(known, _)| *known == name).map(|(_, word)| *word);
-        let mut survey = Survey::default();
+        let mut file = FilePlan::default();
         for function in elf.functions(|name| word(name).is_some()) {
-            survey.add(elf, &function, self.watch(&function.name, Purpose::PathCheck, word(&function.name)));
+            file.add(
+                elf,
+                &function,
+                self.probe_auxiliary(&function.name, Purpose::PathCheck, word(&function.name)),
+            );
         }
-        survey.without_aliases().sites
+        file.without_aliases().sites
     }
 
-    fn probe_call(&self, call: Call) -> Option<Spec> {
+    fn probe_call(&self, call: Call) -> Option<ProbeSpec> {
         let selected = self.options.selects(&call);
         let names_kernels =
             matches!(call.op, Op::NameKernel | Op::AliasKernel | Op::RetainKernel | Op::ReleaseKernel);
@@ -229,7 +235,7 @@ impl Surveyor {
             call.op,
             Op::SyncDevice | Op::SyncStream | Op::SyncEvent | Op::Copy(Transfer::Blocking) | Op::Free(_)
         ) || call.roles.contains(&Role::IsBlocking);
-        let spec = Spec {
+        let spec = ProbeSpec {
             id: 0,
             purpose: Purpose::Call,
             plan,
@@ -243,8 +249,8 @@ impl Surveyor {
         self.number(Probe { call, selected, spec })
     }
 
-    fn watch(&self, symbol: &str, purpose: Purpose, text: Option<u8>) -> Option<Spec> {
-        let spec = Spec {
+    fn probe_auxiliary(&self, symbol: &str, purpose: Purpose, text: Option<u8>) -> Option<ProbeSpec> {
+        let spec = ProbeSpec {
             id: 0,
             purpose,
             plan: Plan { text, returns: purpose == Purpose::Open, ..Plan::default() },
@@ -258,16 +264,16 @@ impl Surveyor {
     }
 
     /// Gives none once the numbers have run out, which takes a library with 65,000 made-up exports.
-    fn number(&self, mut probe: Probe) -> Option<Spec> {
-        let mut numbered = self.probes.lock().unwrap();
+    fn number(&self, mut probe: Probe) -> Option<ProbeSpec> {
+        let mut table = self.probes.lock().unwrap();
         let key = (probe.call.symbol.clone(), probe.spec.purpose);
-        if let Some(spec) = numbered.by_symbol.get(&key) {
+        if let Some(spec) = table.by_symbol.get(&key) {
             return Some(*spec);
         }
-        probe.spec.id = numbered.by_id.len().try_into().ok()?;
+        probe.spec.id = table.by_id.len().try_into().ok()?;
         let spec = probe.spec;
-        numbered.by_symbol.insert(key, spec);
-        numbered.by_id.push(Arc::new(probe));
+        table.by_symbol.insert(key, spec);
+        table.by_id.push(Arc::new(probe));
         Some(spec)
     }
 }
@@ -280,19 +286,19 @@ fn kernel_register(call: &Call) -> Option<u8> {
     numbered.get(call.roles.iter().position(|&role| role == Role::Kernel)?)?.try_into().ok()
 }
 
-impl Survey {
+impl FilePlan {
     fn without_aliases(mut self) -> Self {
         self.sites.sort_by_key(|site| site.address);
         self.sites.dedup_by_key(|site| site.address);
         self
     }
 
-    fn add(&mut self, elf: &Elf, function: &Function, spec: Option<Spec>) {
+    fn add(&mut self, elf: &Elf, function: &Function, spec: Option<ProbeSpec>) {
         let Some(spec) = spec else { return };
         let site = elf.site(function);
         let address = function.address.wrapping_add(site.offset);
         if let Some(file_offset) = elf.file_offset(address) {
-            self.sites.push(Site { address, file_offset, emulated: site.emulated, spec });
+            self.sites.push(ProbeSite { address, file_offset, emulated: site.emulated, spec });
         }
     }
 }

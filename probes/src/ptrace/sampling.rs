@@ -5,7 +5,7 @@ use std::time::{Duration, Instant};
 use cuspy_symbols::unwind::{Hijack, Registers};
 use nix::errno::Errno;
 
-use super::breakpoints::Space;
+use super::breakpoints::PatchedMemory;
 use super::protocol::{Answer, Report};
 use super::server::Server;
 use super::tracee::{self, Stopped};
@@ -28,9 +28,9 @@ impl Server {
     pub(super) fn begin_sampling(&mut self, ticket: u64, pid: u32, running: Vec<u32>) {
         let mut sampled = Sampled::default();
         for tid in running {
-            if !self.threads.contains_key(&tid) && !self.visited.contains(&tid) {
+            if !self.threads.contains_key(&tid) && !self.seized_for_sample.contains(&tid) {
                 match tracee::seize(tid, false) {
-                    Ok(()) => drop(self.visited.insert(tid)),
+                    Ok(()) => drop(self.seized_for_sample.insert(tid)),
                     Err(error) => {
                         if error != Errno::ESRCH && proc::started(tid).is_some() {
                             sampled.refused.get_or_insert_with(|| crate::refusal::explain(pid));
@@ -80,7 +80,7 @@ impl Server {
     }
 }
 
-fn hijacks(space: &Space, is_wanted: impl Fn(u32) -> bool) -> impl Iterator<Item = (u32, Hijack)> {
+fn hijacks(space: &PatchedMemory, is_wanted: impl Fn(u32) -> bool) -> impl Iterator<Item = (u32, Hijack)> {
     space
         .live_slots(is_wanted)
         .map(|(slot, replaced)| (replaced.tid, Hijack { slot, return_address: replaced.return_address }))

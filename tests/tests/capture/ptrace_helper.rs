@@ -18,16 +18,16 @@ fn borrow(pid: u32, fd: i32) -> Option<OwnedFd> {
     own(unsafe { libc::syscall(libc::SYS_pidfd_getfd, process.as_raw_fd(), fd, 0) })
 }
 
-/// cuspy's end of the socket that is the keeper's standard input. Naming one end makes the other easy to find.
-fn orders(cuspy: u32, keeper: u32) -> UnixStream {
-    let name = UnixAddr::new_abstract(format!("cuspy-test-{keeper}").as_bytes()).unwrap();
-    bind(borrow(keeper, 0).unwrap().as_raw_fd(), &name).unwrap();
+/// cuspy's end of the socket that is the helper's standard input. Naming one end makes the other easy to find.
+fn requests(cuspy: u32, helper: u32) -> UnixStream {
+    let name = UnixAddr::new_abstract(format!("cuspy-test-{helper}").as_bytes()).unwrap();
+    bind(borrow(helper, 0).unwrap().as_raw_fd(), &name).unwrap();
     let mut descriptors = (3..256).filter_map(|fd| borrow(cuspy, fd));
     descriptors.find(|fd| getpeername(fd.as_raw_fd()) == Ok(name)).unwrap().into()
 }
 
-/// Does something to the keeper of a busy target, after which cuspy must fail and the target be as it was.
-fn upset(how: impl Fn(u32, u32)) -> String {
+/// Does something to the helper of a busy target, after which cuspy must fail and the target be as it was.
+fn disturb_helper(how: impl Fn(u32, u32)) -> String {
     let run = Run::new(Backend::Ptrace);
     let mut target = busy(&run, "many_calls 8 0");
     let code = code_of(target.pid());
@@ -44,13 +44,14 @@ fn upset(how: impl Fn(u32, u32)) -> String {
 
 #[test]
 fn a_panic_restores_the_target() {
-    // A frame of one byte, which is no order.
-    let said = upset(|cuspy, keeper| orders(cuspy, keeper).write_all(&[1, 0, 0, 0, 0x7f]).unwrap());
+    // A frame of one byte, which is no request.
+    let said =
+        disturb_helper(|cuspy, helper| requests(cuspy, helper).write_all(&[1, 0, 0, 0, 0x7f]).unwrap());
     assert!(said.contains("ptrace helper failed: it panicked"), "{said}");
 }
 
 #[test]
 fn sigterm_restores_the_target() {
-    let said = upset(|_, keeper| signal(keeper, Signal::SIGTERM));
+    let said = disturb_helper(|_, helper| signal(helper, Signal::SIGTERM));
     assert!(said.contains("ptrace helper failed"), "{said}");
 }

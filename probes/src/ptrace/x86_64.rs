@@ -1,5 +1,5 @@
 //! Carries out the instruction under a breakpoint without taking the breakpoint away, so that no other
-//! thread can slip past: common ones here in the keeper, and the rest as a copy elsewhere in the target.
+//! thread can slip past: common ones here in the helper, and the rest as a copy elsewhere in the target.
 
 use iced_x86::{
     Code, ConditionCode, Decoder, DecoderOptions, Encoder, FlowControl, Instruction, InstructionInfoFactory,
@@ -85,14 +85,14 @@ fn register(regs: &mut Regs, register: Register) -> &mut u64 {
 
 /// The instruction under a breakpoint.
 #[derive(Clone, Debug)]
-pub struct Covered {
+pub struct Displaced {
     /// The address of the next one.
     next: u64,
-    how: How,
+    how: Execution,
 }
 
 #[derive(Clone, Debug)]
-enum How {
+enum Execution {
     Nothing,
     Push(Register),
     Jump(ConditionCode, u64),
@@ -106,7 +106,7 @@ enum How {
     },
 }
 
-/// What is left to do for a covered instruction.
+/// What is left to do for a displaced instruction.
 pub enum Action<'a> {
     /// Write the word at the new stack pointer, if there is one, and go on with these registers.
     Emulated(Regs, Option<u64>),
@@ -114,21 +114,21 @@ pub enum Action<'a> {
     Step(Regs, &'a [u8]),
 }
 
-impl Covered {
+impl Displaced {
     /// None for the few instructions that can be neither emulated nor moved.
     pub fn decode(code: &[u8], address: u64) -> Option<Self> {
         let instruction = Decoder::with_ip(64, code, address, DecoderOptions::NONE).decode();
         let how = match (instruction.mnemonic(), instruction.code()) {
-            (Mnemonic::Nop | Mnemonic::Endbr64, _) => How::Nothing,
-            (_, Code::Push_r64) => How::Push(instruction.op0_register()),
-            (_, Code::Retnq) => How::Return,
-            (_, Code::Call_rel32_64) => How::Call(instruction.near_branch_target()),
+            (Mnemonic::Nop | Mnemonic::Endbr64, _) => Execution::Nothing,
+            (_, Code::Push_r64) => Execution::Push(instruction.op0_register()),
+            (_, Code::Retnq) => Execution::Return,
+            (_, Code::Call_rel32_64) => Execution::Call(instruction.near_branch_target()),
             _ if instruction.is_jmp_short_or_near() || instruction.is_jcc_short_or_near() => {
-                How::Jump(instruction.condition_code(), instruction.near_branch_target())
+                Execution::Jump(instruction.condition_code(), instruction.near_branch_target())
             }
             _ => moved(instruction, code)?,
         };
-        Some(Covered { next: instruction.next_ip(), how })
+        Some(Displaced { next: instruction.next_ip(), how })
     }
 
     /// Whether a thread can stand just past the breakpoint at `address` without having hit it.
@@ -140,18 +140,18 @@ impl Covered {
     pub fn begin(&self, mut regs: Regs, return_address: u64, scratch: u64) -> Action<'_> {
         regs.rip = self.next;
         let pushed = match &self.how {
-            How::Nothing => None,
-            How::Push(source) => Some(*register(&mut regs, *source)),
-            How::Jump(condition, target) => {
+            Execution::Nothing => None,
+            Execution::Push(source) => Some(*register(&mut regs, *source)),
+            Execution::Jump(condition, target) => {
                 regs.rip = if holds(*condition, regs.eflags) { *target } else { self.next };
                 None
             }
-            How::Call(target) => Some(std::mem::replace(&mut regs.rip, *target)),
-            How::Return => {
+            Execution::Call(target) => Some(std::mem::replace(&mut regs.rip, *target)),
+            Execution::Return => {
                 (regs.rip, regs.rsp) = (return_address, regs.rsp.wrapping_add(8));
                 None
             }
-            How::Step { code, base, .. } => {
+            Execution::Step { code, base, .. } => {
                 regs.rip = scratch;
                 if let Some((base, address)) = base {
                     *register(&mut regs, *base) = *address;
@@ -165,7 +165,7 @@ impl Covered {
 
     /// Makes a stepped copy look as if the original had run. Also gives the word to write at the stack pointer.
     pub fn finish_step(&self, mut before: Regs, mut regs: Regs, scratch: u64) -> (Regs, Option<u64>) {
-        let How::Step { code, base, calls } = &self.how else { return (regs, None) };
+        let Execution::Step { code, base, calls } = &self.how else { return (regs, None) };
         if let Some((base, _)) = base {
             *register(&mut regs, *base) = *register(&mut before, *base);
         }
@@ -176,7 +176,7 @@ impl Covered {
     }
 }
 
-fn moved(mut instruction: Instruction, code: &[u8]) -> Option<How> {
+fn moved(mut instruction: Instruction, code: &[u8]) -> Option<Execution> {
     let flow = instruction.flow_control();
     let movable = matches!(flow, FlowControl::Next | FlowControl::IndirectBranch | FlowControl::IndirectCall)
         && !instruction.is_string_instruction()
@@ -187,7 +187,7 @@ fn moved(mut instruction: Instruction, code: &[u8]) -> Option<How> {
         return None;
     }
     if !instruction.is_ip_rel_memory_operand() {
-        return Some(How::Step { code: code[..instruction.len()].to_vec(), base: None, calls });
+        return Some(Execution::Step { code: code[..instruction.len()].to_vec(), base: None, calls });
     }
     let mut factory = InstructionInfoFactory::new();
     let used: Vec<_> = factory
@@ -203,7 +203,7 @@ fn moved(mut instruction: Instruction, code: &[u8]) -> Option<How> {
     instruction.set_memory_displ_size(0);
     let mut encoder = Encoder::new(64);
     encoder.encode(&instruction, 0).ok()?;
-    Some(How::Step { code: encoder.take_buffer(), base: Some((base, address)), calls })
+    Some(Execution::Step { code: encoder.take_buffer(), base: Some((base, address)), calls })
 }
 
 fn holds(condition: ConditionCode, flags: u64) -> bool {
@@ -242,7 +242,7 @@ mod tests {
     }
 
     fn emulate(code: &[u8], regs: Regs) -> (u64, u64, Option<u64>) {
-        match Covered::decode(code, AT).unwrap().begin(regs, 0xabc, SCRATCH) {
+        match Displaced::decode(code, AT).unwrap().begin(regs, 0xabc, SCRATCH) {
             Action::Emulated(regs, pushed) => (regs.rip, regs.rsp, pushed),
             Action::Step(..) => panic!("{code:x?} is stepped"),
         }
@@ -277,23 +277,23 @@ mod tests {
     #[test]
     fn a_moved_instruction_keeps_its_operand() {
         // mov rsi, [rip + 0x100]
-        let covered = Covered::decode(&[0x48, 0x8b, 0x35, 0, 1, 0, 0], AT).unwrap();
-        let Action::Step(during, code) = covered.begin(regs(), 0, SCRATCH) else { panic!("emulated") };
+        let displaced = Displaced::decode(&[0x48, 0x8b, 0x35, 0, 1, 0, 0], AT).unwrap();
+        let Action::Step(during, code) = displaced.begin(regs(), 0, SCRATCH) else { panic!("emulated") };
         assert_eq!((code, during.rdi, during.rip), (&[0x48, 0x8b, 0x37][..], AT + 0x107, SCRATCH));
         let (after, pushed) =
-            covered.finish_step(regs(), Regs { rip: SCRATCH + 3, rsi: 99, ..during }, SCRATCH);
+            displaced.finish_step(regs(), Regs { rip: SCRATCH + 3, rsi: 99, ..during }, SCRATCH);
         assert_eq!((after.rip, after.rdi, after.rsi, pushed), (AT + 7, 7, 99, None));
     }
 
     #[test]
     fn what_cannot_be_moved_is_refused() {
         for code in [&[0x0f, 0x05][..], &[0xcc], &[0xf3, 0xa4], &[0xe2, 0x10], &[0x9c], &[0x0f]] {
-            assert!(Covered::decode(code, AT).is_none(), "{code:x?}");
+            assert!(Displaced::decode(code, AT).is_none(), "{code:x?}");
         }
     }
 
     #[test]
-    fn fuzz_covered_instructions() {
+    fn fuzz_displaced_instructions() {
         let examples: [&[u8]; 4] = [
             &[0x48, 0x8b, 0x35, 0, 1, 0, 0],
             &[0x41, 0x57],
@@ -301,10 +301,10 @@ mod tests {
             &[0xff, 0x15, 8, 0, 0, 0],
         ];
         cuspy_fuzz::bytes(&examples, |code| {
-            let Some(covered) = Covered::decode(&code[..code.len().min(15)], AT) else { return };
-            if let Action::Step(during, moved) = covered.begin(regs(), 0xabc, SCRATCH) {
-                assert!(during.rip == SCRATCH && moved.len() < crate::keeper::SCRATCH_LEN);
-                covered.finish_step(regs(), Regs { rip: SCRATCH + moved.len() as u64, ..during }, SCRATCH);
+            let Some(displaced) = Displaced::decode(&code[..code.len().min(15)], AT) else { return };
+            if let Action::Step(during, moved) = displaced.begin(regs(), 0xabc, SCRATCH) {
+                assert!(during.rip == SCRATCH && moved.len() < crate::ptrace::SCRATCH_LEN);
+                displaced.finish_step(regs(), Regs { rip: SCRATCH + moved.len() as u64, ..during }, SCRATCH);
             }
         });
     }

@@ -1,7 +1,7 @@
 //! Puts every target back as it was, waking as few of its threads as that allows.
 //!
 //! Code can be restored while threads run. After that, a thread matters only if it may have hit a breakpoint
-//! just before, or will still return to the trap. The others are let go by the keeper's exit, undisturbed.
+//! just before, or will still return to the trap. The others are let go by the helper's exit, undisturbed.
 
 use std::time::Instant;
 use std::{fs, rc::Rc};
@@ -12,8 +12,8 @@ use super::tracee::{self, Stopped};
 use crate::proc;
 
 impl Server {
-    pub(super) fn leave(&mut self) {
-        self.leaving = true;
+    pub(super) fn detach_all(&mut self) {
+        self.detaching = true;
         let mut spaces: Vec<_> = self.spaces.values().cloned().collect();
         spaces.iter().for_each(|space| space.borrow().restore_code());
         let held: Vec<_> = self.held.keys().copied().collect();
@@ -59,7 +59,7 @@ impl Server {
     }
 
     /// Detaches a stopped thread, unless a breakpoint's signal is still on its way to it.
-    pub(super) fn let_go(&mut self, stopped: Stopped, signal: i32) {
+    pub(super) fn detach_thread(&mut self, stopped: Stopped, signal: i32) {
         let tid = stopped.tid;
         if proc::status(tid)
             .is_some_and(|status| status.sigpnd & !status.sigblk & (1 << (libc::SIGTRAP - 1)) != 0)
@@ -83,7 +83,7 @@ impl Server {
             .copied()
             .filter(|&tid| !self.held.contains_key(&tid) && !queued(tid))
             .collect();
-        self.leaving = true;
+        self.detaching = true;
         self.spaces.values().for_each(|space| space.borrow().restore_code());
         self.take_stops();
         for tid in dropped {

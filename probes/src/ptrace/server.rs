@@ -1,4 +1,4 @@
-//! The keeper's main loop: orders from cuspy, stops of tracees, and deadlines.
+//! The helper's main loop: requests from cuspy, stops of tracees, and deadlines.
 
 use std::io::{self, ErrorKind};
 use std::os::{fd::AsFd, unix::net::UnixStream};
@@ -13,32 +13,32 @@ use nix::sys::signal::{SigSet, Signal};
 use nix::sys::signalfd::{SfdFlags, SignalFd};
 use rustc_hash::{FxHashMap, FxHashSet};
 
-use super::breakpoints::{Planted, Space};
-use super::calls::{Calls, Recorder, Top};
-use super::outbox::Outbox;
-use super::protocol::{Answer, Frames, Order, Report};
+use super::breakpoints::{Inserted, PatchedMemory};
+use super::calls::{CallRecorder, StackTop, ThreadCalls};
+use super::protocol::{Answer, FrameReader, Report, Request};
 use super::sampling::Sampling;
+use super::send_buffer::SendBuffer;
 use super::tracee::{self, Stop, Stopped};
 use crate::{Refusal, proc};
 
-/// How long records may wait to be sent together, and how often deadlines are looked at.
+/// Execution long records may wait to be sent together, and how often deadlines are looked at.
 const TICK: Duration = Duration::from_millis(5);
-/// After a breakpoint, the next often comes sooner than a sleeping keeper would wake.
+/// After a breakpoint, the next often comes sooner than a sleeping helper would wake.
 const SPIN: Duration = Duration::from_micros(50);
 
 pub(super) struct Thread {
-    pub calls: Calls,
-    pub space: Rc<RefCell<Space>>,
-    /// Whether its next trap is one that the keeper expects, and so is no knock.
+    pub calls: ThreadCalls,
+    pub space: Rc<RefCell<PatchedMemory>>,
+    /// Whether its next trap is one that the helper expects, and so is no knock.
     pub expects_trap: bool,
     pub step: Option<Step>,
 }
 
-/// A covered instruction being stepped in the scratch area.
+/// A displaced instruction being stepped in the scratch area.
 pub(super) struct Step {
     pub before: Regs,
-    pub top: Top,
-    pub planted: Rc<Planted>,
+    pub top: StackTop,
+    pub inserted: Rc<Inserted>,
 }
 
 /// A thread that waits at the gate, or for its parent to report its birth.
@@ -50,26 +50,26 @@ pub(super) struct Held {
 
 pub(super) struct Server {
     pub threads: FxHashMap<u32, Thread>,
-    pub spaces: FxHashMap<u32, Rc<RefCell<Space>>>,
+    pub spaces: FxHashMap<u32, Rc<RefCell<PatchedMemory>>>,
     pub held: FxHashMap<u32, Held>,
     /// New processes whose first stop has not been seen, with what to report then.
-    pub births: FxHashMap<u32, crate::tracker::What>,
+    pub new_processes: FxHashMap<u32, crate::tracker::ProcessEventKind>,
     /// The memory of the process that ended last, in case a child of it turns up unannounced.
-    pub last_ended: Rc<RefCell<Space>>,
+    pub last_ended: Rc<RefCell<PatchedMemory>>,
     /// Threads seized for one sample only.
-    pub visited: FxHashSet<u32>,
+    pub seized_for_sample: FxHashSet<u32>,
     pub samplings: Vec<Sampling>,
     /// Whether cuspy has let a hold run out and said nothing since, so that nobody is held for it.
-    pub unattended: bool,
-    pub leaving: bool,
-    pub reports: Outbox,
-    pub recorder: Recorder,
-    orders: Frames,
+    pub recorder_is_silent: bool,
+    pub detaching: bool,
+    pub reports: SendBuffer,
+    pub recorder: CallRecorder,
+    requests: FrameReader,
     signals: SignalFd,
     spin: Duration,
 }
 
-/// Runs the keeper, on the sockets that are its standard input and output. It returns once cuspy has
+/// Runs the helper, on the sockets that are its standard input and output. It returns once cuspy has
 /// closed its end, in whatever way, and every target is as it was.
 pub fn serve() -> io::Result<()> {
     let mut server = Server::new()?;
@@ -80,7 +80,7 @@ pub fn serve() -> io::Result<()> {
         server.reports.flush();
         server.recover();
     }
-    server.leave();
+    server.detach_all();
     Ok(())
 }
 
@@ -90,9 +90,9 @@ impl Server {
             let socket = UnixStream::from(fd.try_clone_to_owned()?);
             socket.local_addr()?;
             socket.set_nonblocking(true)?;
-            Ok(Outbox::new(socket))
+            Ok(SendBuffer::new(socket))
         };
-        // Nothing short of SIGKILL may end the keeper before it has cleaned up.
+        // Nothing short of SIGKILL may end the helper before it has cleaned up.
         SigSet::all().thread_block()?;
         let heeded = [Signal::SIGCHLD, Signal::SIGINT, Signal::SIGTERM, Signal::SIGHUP, Signal::SIGQUIT];
         let _ = nix::sys::prctl::set_name(super::NAME);
@@ -101,15 +101,15 @@ impl Server {
             threads: FxHashMap::default(),
             spaces: FxHashMap::default(),
             held: FxHashMap::default(),
-            births: FxHashMap::default(),
+            new_processes: FxHashMap::default(),
             last_ended: Rc::default(),
-            visited: FxHashSet::default(),
+            seized_for_sample: FxHashSet::default(),
             samplings: Vec::new(),
-            unattended: false,
-            leaving: false,
+            recorder_is_silent: false,
+            detaching: false,
             reports: socket(io::stdin().as_fd())?,
-            recorder: Recorder::new(socket(io::stdout().as_fd())?),
-            orders: Frames::default(),
+            recorder: CallRecorder::new(socket(io::stdout().as_fd())?),
+            requests: FrameReader::default(),
             signals: SignalFd::with_flags(&heeded.into_iter().collect(), SfdFlags::SFD_NONBLOCK)?,
             spin: if has_spare_cpu { SPIN } else { Duration::ZERO },
         })
@@ -134,7 +134,7 @@ impl Server {
         }
     }
 
-    /// Handles stops for as long as they keep coming, but lets orders have a turn each millisecond.
+    /// Handles stops for as long as they keep coming, but lets requests have a turn each millisecond.
     pub(super) fn take_stops(&mut self) {
         let began = Instant::now();
         let mut last = None;
@@ -160,22 +160,22 @@ impl Server {
     /// Records go first: by the time that cuspy hears of an exit, it can read the calls before it, or see
     /// that some are still to come.
     pub(super) fn flush(&mut self) {
-        self.recorder.outbox.flush();
+        self.recorder.buffer.flush();
         self.threads.values_mut().for_each(|thread| self.recorder.settle(&mut thread.calls));
         self.recorder.finish_batch();
         self.reports.flush();
     }
 
-    /// Waits for something to do, and carries out orders. False once it is time to leave.
+    /// Waits for something to do, and carries out requests. False once it is time to leave.
     pub(super) fn sleep(&mut self) -> bool {
-        let waiting = self.leaving
+        let waiting = self.detaching
             || !self.held.is_empty()
             || !self.samplings.is_empty()
-            || self.reports.backlog() + self.recorder.outbox.backlog() > 0;
+            || self.reports.backlog() + self.recorder.buffer.backlog() > 0;
         let timeout = if waiting { PollTimeout::from(TICK.as_millis() as u16) } else { PollTimeout::NONE };
         let mut fds =
             [self.signals.as_fd(), self.reports.socket.as_fd()].map(|fd| PollFd::new(fd, PollFlags::POLLIN));
-        let _ = poll(&mut fds[..if self.leaving { 1 } else { 2 }], timeout);
+        let _ = poll(&mut fds[..if self.detaching { 1 } else { 2 }], timeout);
         let [signalled, ordered] = fds.map(|fd| fd.any().unwrap_or(true));
         if signalled
             && self
@@ -188,48 +188,48 @@ impl Server {
             return false;
         }
         if ordered {
-            match self.orders.fill(&self.reports.socket) {
+            match self.requests.fill(&self.reports.socket) {
                 Err(error) if error.kind() == ErrorKind::WouldBlock => {}
                 Ok(0) | Err(_) => return false,
                 Ok(_) => {}
             }
-            while let Some(order) = self.orders.next() {
-                self.obey(order);
+            while let Some(request) = self.requests.next() {
+                self.handle_request(request);
             }
         }
         true
     }
 
-    fn obey(&mut self, order: Order) {
-        self.unattended = false;
-        match order {
-            Order::Configure { buffer_bytes, stack_interval_ns } => {
+    fn handle_request(&mut self, request: Request) {
+        self.recorder_is_silent = false;
+        match request {
+            Request::Configure { buffer_bytes, stack_interval_ns } => {
                 (self.recorder.capacity, self.recorder.stack_interval_ns) =
                     (buffer_bytes as usize, stack_interval_ns);
             }
-            Order::Follow { ticket, pid } => {
+            Request::Follow { ticket, pid } => {
                 let result = self.follow(pid);
                 self.reports.push(&Report::Answer(ticket, Answer::Followed(result)));
             }
-            Order::Release { tid, ours } => self.release(tid, ours),
-            Order::Plant { ticket, pid, scratch, breakpoints } => {
+            Request::Release { tid, ours } => self.release(tid, ours),
+            Request::Insert { ticket, pid, scratch, breakpoints } => {
                 // The main thread may have exited, and its /proc files with it.
                 let threads = self.threads.iter().filter(|(_, thread)| thread.calls.pid == pid);
                 let living =
                     threads.map(|(&tid, _)| tid).find(|&tid| proc::size(tid).is_some_and(|pages| pages > 0));
                 let result = match (self.spaces.get(&pid), living) {
-                    (Some(space), Some(tid)) => space.borrow_mut().plant(tid, scratch, breakpoints),
+                    (Some(space), Some(tid)) => space.borrow_mut().insert(tid, scratch, breakpoints),
                     _ => Err("it has ended".into()),
                 };
-                self.reports.push(&Report::Answer(ticket, Answer::Planted(result)));
+                self.reports.push(&Report::Answer(ticket, Answer::Inserted(result)));
             }
-            Order::Forget { pid, ranges } => {
+            Request::Forget { pid, ranges } => {
                 self.spaces.get(&pid).into_iter().for_each(|space| space.borrow_mut().forget(&ranges))
             }
-            Order::RetirePathChecks { pid } => {
+            Request::RemovePathChecks { pid } => {
                 self.spaces.get(&pid).into_iter().for_each(|space| space.borrow().restore_path_checks());
             }
-            Order::Sample { ticket, pid, running } => self.begin_sampling(ticket, pid, running),
+            Request::Sample { ticket, pid, running } => self.begin_sampling(ticket, pid, running),
         }
     }
 
@@ -238,7 +238,7 @@ impl Server {
         if self.spaces.contains_key(&pid) {
             return Ok(());
         }
-        let space = Rc::<RefCell<Space>>::default();
+        let space = Rc::<RefCell<PatchedMemory>>::default();
         let mut tried = FxHashSet::default();
         loop {
             let new: Vec<_> = proc::threads(pid).into_iter().filter(|&tid| tried.insert(tid)).collect();
@@ -257,9 +257,9 @@ impl Server {
                     Err(_) if is_ours => self.add_thread(pid, tid, space.clone(), true),
                     Err(error) if error == Errno::ESRCH || has_ended => {}
                     Err(_) => {
-                        // No breakpoint may be planted while one thread is not ours. Let go of the others.
+                        // No breakpoint may be inserted while one thread is not ours. Let go of the others.
                         for (tid, _) in self.threads.extract_if(|_, thread| thread.calls.pid == pid) {
-                            self.visited.insert(tid);
+                            self.seized_for_sample.insert(tid);
                             tracee::interrupt(tid);
                         }
                         return Err(crate::refusal::explain(tid));
@@ -269,9 +269,15 @@ impl Server {
         }
     }
 
-    pub(super) fn add_thread(&mut self, pid: u32, tid: u32, space: Rc<RefCell<Space>>, expects_trap: bool) {
+    pub(super) fn add_thread(
+        &mut self,
+        pid: u32,
+        tid: u32,
+        space: Rc<RefCell<PatchedMemory>>,
+        expects_trap: bool,
+    ) {
         self.threads.entry(tid).or_insert_with(|| Thread {
-            calls: Calls::new(pid, tid),
+            calls: ThreadCalls::new(pid, tid),
             space,
             expects_trap,
             step: None,

@@ -4,12 +4,12 @@ use libc::user_regs_struct as Regs;
 use rustc_hash::FxHashSet;
 use zerocopy::IntoBytes;
 
-use super::breakpoints::{Replaced, Space};
+use super::breakpoints::{PatchedMemory, Replaced};
 use super::protocol::Streamed;
-use super::{outbox::Outbox, pointees, stack, x86_64};
+use super::{pointees, send_buffer::SendBuffer, stack, x86_64};
 use crate::catalogue::MAX_STACK_WORDS;
+use crate::planner::ProbeSpec;
 use crate::record::{Body, Record};
-use crate::survey::Spec;
 use crate::x86_64::REGISTER_WORDS;
 use crate::{Stacks, clock};
 
@@ -22,35 +22,35 @@ const NOT_READY: i32 = 600;
 struct Frame {
     slot: u64,
     time: u64,
-    spec: Spec,
+    spec: ProbeSpec,
     arguments: [u64; REGISTER_WORDS],
     outs: [u64; 2],
 }
 
 /// The calls of one thread.
 #[derive(Default)]
-pub struct Calls {
+pub struct ThreadCalls {
     pub pid: u32,
     pub tid: u32,
     frames: Vec<Frame>,
     lost: u32,
     /// Whether losses have not been told yet.
-    owing: bool,
+    has_unreported_loss: bool,
     any: bool,
 }
 
 /// The words at the stack pointer when a function is entered: its return address, then arguments.
-pub struct Top {
+pub struct StackTop {
     bytes: [u8; 8 * (1 + MAX_STACK_WORDS)],
     len: usize,
 }
 
-impl Top {
-    pub fn read(space: &Space, regs: &Regs, spec: &Spec) -> Self {
+impl StackTop {
+    pub fn read(space: &PatchedMemory, regs: &Regs, spec: &ProbeSpec) -> Self {
         let mut bytes = [0; _];
         let len =
             space.read(x86_64::sp(regs), &mut bytes[..8 * (1 + usize::from(spec.plan.stack_words))]).len();
-        Top { bytes, len }
+        StackTop { bytes, len }
     }
 
     pub fn return_address(&self) -> Option<u64> {
@@ -59,8 +59,8 @@ impl Top {
 }
 
 /// Where records go.
-pub struct Recorder {
-    pub outbox: Outbox,
+pub struct CallRecorder {
+    pub buffer: SendBuffer,
     pub capacity: usize,
     pub stack_interval_ns: u64,
     stack_due: [u64; 4],
@@ -70,48 +70,48 @@ pub struct Recorder {
     caught_up: bool,
 }
 
-impl Calls {
+impl ThreadCalls {
     pub fn new(pid: u32, tid: u32) -> Self {
-        Calls { pid, tid, ..Calls::default() }
+        ThreadCalls { pid, tid, ..ThreadCalls::default() }
     }
 }
 
-impl Recorder {
-    pub fn new(outbox: Outbox) -> Self {
+impl CallRecorder {
+    pub fn new(buffer: SendBuffer) -> Self {
         let (stack_due, launched) = Default::default();
-        Recorder { outbox, capacity: 0, stack_interval_ns: 0, stack_due, launched, caught_up: true }
+        CallRecorder { buffer, capacity: 0, stack_interval_ns: 0, stack_due, launched, caught_up: true }
     }
 
-    fn send(&mut self, calls: &mut Calls, time: u64, body: Body) {
+    fn send(&mut self, calls: &mut ThreadCalls, time: u64, body: Body) {
         // The records that close a thread's account are few, and always fit.
-        if self.outbox.backlog() >= self.capacity && !matches!(body, Body::Nothing | Body::ThreadExit { .. })
+        if self.buffer.backlog() >= self.capacity && !matches!(body, Body::LossOnly | Body::ThreadExit { .. })
         {
-            (calls.lost, calls.owing) = (calls.lost.wrapping_add(1), true);
+            (calls.lost, calls.has_unreported_loss) = (calls.lost.wrapping_add(1), true);
             return;
         }
-        let Calls { pid, tid, lost, .. } = *calls;
+        let ThreadCalls { pid, tid, lost, .. } = *calls;
         let depth = calls.frames.len() as u8;
-        self.outbox.push(&Streamed::Record(Record { time, pid, tid, lost, depth, body }));
-        (calls.owing, self.caught_up) = (false, false);
+        self.buffer.push(&Streamed::Record(Record { time, pid, tid, lost, depth, body }));
+        (calls.has_unreported_loss, self.caught_up) = (false, false);
     }
 
     /// Sends what fits and, if that was everything, says so.
     pub fn finish_batch(&mut self) {
-        self.outbox.flush();
-        if self.outbox.backlog() == 0 && !std::mem::replace(&mut self.caught_up, true) {
-            self.outbox.push(&Streamed::CaughtUp);
-            self.outbox.flush();
+        self.buffer.flush();
+        if self.buffer.backlog() == 0 && !std::mem::replace(&mut self.caught_up, true) {
+            self.buffer.push(&Streamed::CaughtUp);
+            self.buffer.flush();
         }
     }
 
     /// Tells of losses that no later record has carried, once there is room again or the thread is done.
-    pub fn settle(&mut self, calls: &mut Calls) {
-        if calls.owing && self.outbox.backlog() < self.capacity {
-            self.send(calls, clock::now_ns(), Body::Nothing);
+    pub fn settle(&mut self, calls: &mut ThreadCalls) {
+        if calls.has_unreported_loss && self.buffer.backlog() < self.capacity {
+            self.send(calls, clock::now_ns(), Body::LossOnly);
         }
     }
 
-    pub fn end_thread(&mut self, calls: &mut Calls) {
+    pub fn end_thread(&mut self, calls: &mut ThreadCalls) {
         if calls.any {
             self.send(calls, clock::now_ns(), Body::ThreadExit { name: &[] });
         }
@@ -120,11 +120,11 @@ impl Recorder {
     /// Records an entry, and sends the return to the trap. Gives the return address that is then on the stack.
     pub fn enter(
         &mut self,
-        calls: &mut Calls,
-        space: &mut Space,
+        calls: &mut ThreadCalls,
+        space: &mut PatchedMemory,
         regs: &Regs,
-        top: &Top,
-        spec: &Spec,
+        top: &StackTop,
+        spec: &ProbeSpec,
     ) -> Option<u64> {
         let (slot, time, plan, trap) = (x86_64::sp(regs), clock::now_ns(), &spec.plan, space.trap()?);
         let return_address = top.return_address()?;
@@ -159,7 +159,7 @@ impl Recorder {
     }
 
     /// Records the returns of a thread that has reached the trap. `regs` already point at the real caller.
-    pub fn exit(&mut self, calls: &mut Calls, space: &Space, regs: &Regs) {
+    pub fn exit(&mut self, calls: &mut ThreadCalls, space: &PatchedMemory, regs: &Regs) {
         let (slot, time) = (x86_64::slot_at_return(regs), clock::now_ns());
         while let Some(frame) = calls.frames.pop_if(|frame| frame.slot <= slot) {
             if frame.slot < slot {
@@ -191,7 +191,7 @@ impl Recorder {
             return false;
         };
         let due = &mut self.stack_due[reason];
-        if *due > time || self.outbox.backlog() + STACK_BYTES > self.capacity / 4 {
+        if *due > time || self.buffer.backlog() + STACK_BYTES > self.capacity / 4 {
             return false;
         }
         *due = time.saturating_sub(self.stack_interval_ns * Stacks::BURST).max(*due) + self.stack_interval_ns;

@@ -1,0 +1,37 @@
+//! The ptrace back end, and the helper process that makes every ptrace call of a capture.
+//!
+//! A tracer that dies leaves its breakpoints behind, and the target dies at the next of them. So the helper lives
+//! in a session of its own, does little, and cleans up when the process that started it goes away. It parses no
+//! file of the target's: it is told where to put breakpoints.
+//!
+//! The other back ends use the helper too. It is the launch gate, which holds a command at each fork, exec and
+//! library load until the probes are in place, and it stops a running thread for a snapshot.
+//!
+//! `backend` and `client` run in cuspy, `protocol` on both sides, and the other modules in the helper.
+
+mod backend;
+mod breakpoints;
+mod calls;
+mod client;
+mod detach;
+mod pointees;
+mod protocol;
+mod sampling;
+mod send_buffer;
+mod server;
+mod stack;
+mod stops;
+mod tracee;
+mod x86_64;
+
+use std::{ffi::CStr, time::Duration};
+
+pub(crate) use backend::start;
+use breakpoints::SCRATCH_LEN;
+pub(crate) use client::PtraceHelper;
+pub use server::serve;
+
+/// The helper's process name. Traces store it, and other versions of cuspy know a rival tracer by it.
+pub(crate) const NAME: &CStr = c"cuspy-keeper";
+/// The gate fails open: a thread waits no longer than this for probes, even if cuspy is stopped.
+pub(crate) const HOLD_LIMIT: Duration = Duration::from_secs(10);
