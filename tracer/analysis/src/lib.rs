@@ -5,6 +5,8 @@
 
 pub mod placement;
 pub mod results;
+#[doc(hidden)]
+pub mod sums;
 pub mod timeline;
 
 use cuspy_format::event::Nanos;

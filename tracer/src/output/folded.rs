@@ -3,10 +3,10 @@
 use std::collections::BTreeMap;
 use std::io::{self, Write};
 
+use cuspy_analysis::sums::{InFlightStacks, calls_in_flight, unprobed_calls};
 use rustc_hash::FxHashMap;
 
-use super::export::{Export, Source, Window, calls_in_flight};
-use super::sightings::{Sightings, unprobed_calls};
+use super::export::{Export, Source, Window};
 use crate::event::{Event, Fact, FunctionId, Nanos, SiteId};
 use crate::snapshot::{PythonFrame, Stack, StackFrame};
 use crate::text::clean;
@@ -55,7 +55,7 @@ pub struct Folded<W> {
     offset: Nanos,
     /// By process. They are put in words when that ends.
     times: FxHashMap<u32, Times>,
-    sightings: Sightings,
+    in_flight_stacks: InFlightStacks,
 }
 
 /// A semicolon would end the frame.
@@ -76,8 +76,8 @@ fn describe(frame: &StackFrame) -> String {
 impl<W: Write> Folded<W> {
     /// Writes nothing yet.
     pub fn new(out: W, weight: Weight, window: Window) -> Self {
-        let (lines, size, offset, times, sightings) = Default::default();
-        Folded { out, weight, window, lines, size, offset, times, sightings }
+        let (lines, size, offset, times, in_flight_stacks) = Default::default();
+        Folded { out, weight, window, lines, size, offset, times, in_flight_stacks }
     }
 
     /// Whether no stack has any weight.
@@ -117,7 +117,7 @@ impl<W: Write> Folded<W> {
 
     #[inline]
     fn call(&mut self, timeline: &Timeline, call: &Call) {
-        let seen = self.sightings.take(call);
+        let seen = self.in_flight_stacks.take(call);
         if call.depth > 0 || !matches!(call.outcome, Outcome::Returned(_) | Outcome::Unfinished) {
             return;
         }
@@ -152,8 +152,8 @@ impl<W: Write> Folded<W> {
                 self.add(
                     Some(process),
                     Some(&call.callers),
-                    &call.name,
-                    self.length(call.since, timeline.now),
+                    &call.function.to_string(),
+                    self.length(call.since.0, timeline.now),
                 );
             }),
         }
@@ -165,7 +165,7 @@ impl<W: Write> Folded<W> {
 
 impl<W: Write> Export for Folded<W> {
     fn begin(&mut self, source: &Source) -> io::Result<()> {
-        (self.offset, self.sightings) = (source.offset(), Sightings::default());
+        (self.offset, self.in_flight_stacks) = (source.offset(), InFlightStacks::default());
         Ok(())
     }
 
@@ -173,7 +173,7 @@ impl<W: Write> Export for Folded<W> {
     fn event(&mut self, timeline: &Timeline, event: &Event) -> io::Result<()> {
         if self.weight == Weight::Blocked {
             timeline.ended_calls().iter().for_each(|call| self.call(timeline, call));
-            self.sightings.learn(timeline, event);
+            self.in_flight_stacks.add(timeline, event);
         }
         // An exit may be told twice, the second time with its status.
         let is_news = |process: &Process| process.exit.is_some_and(|exit| exit.time == event.time);

@@ -2,10 +2,11 @@
 
 use std::io::{self, Write};
 
+use cuspy_analysis::sums::calls_in_flight;
 use cuspy_format::catalogue::result_name;
 use serde_json::{Value, json};
 
-use super::export::{Export, Source, Window, calls_in_flight};
+use super::export::{Export, Source, Window};
 use super::json::{self, field};
 use super::{Format, fields, nesting::Nesting};
 use crate::event::{Event, Fact, Header, Nanos};

@@ -13,9 +13,9 @@ pub mod jsonl;
 pub mod listing;
 mod nesting;
 pub mod perfetto;
-pub(crate) mod sightings;
 pub mod state;
 pub mod verdict;
+pub(crate) mod wrap;
 
 use std::io;
 

@@ -8,7 +8,7 @@ use super::{Report, Table};
 use crate::text::clean;
 
 impl Table {
-    /// The fields of a row but for a process's history, in the order in which they read best.
+    /// The fields of a row, except a process's history, in the order of the columns.
     pub(super) fn columns(self) -> impl Iterator<Item = &'static str> {
         let columns = match self {
             Table::Processes => "trace pid process rank calls total_ns gap_ns held_bytes peak_bytes exited",
@@ -41,7 +41,9 @@ impl Report {
     pub fn csv(&self, tables: &[Table], out: impl Write) -> io::Result<()> {
         let mut columns = Vec::new();
         for column in tables.iter().flat_map(|table| table.columns()) {
-            columns.extend((!columns.contains(&column)).then_some(column));
+            if !columns.contains(&column) {
+                columns.push(column);
+            }
         }
         let (json, mut writer) = (self.json(tables), ::csv::Writer::from_writer(out));
         writer.write_record(["table"].iter().chain(&columns))?;
@@ -58,7 +60,7 @@ impl Report {
 fn cell(value: &Value) -> String {
     match value {
         Value::Null => String::new(),
-        Value::String(text) => harmless(text),
+        Value::String(text) => escape_formulas(text),
         Value::Array(shape) if shape.iter().all(Value::is_number) => {
             shape.iter().map(cell).collect::<Vec<_>>().join("x")
         }
@@ -68,8 +70,8 @@ fn cell(value: &Value) -> String {
 }
 
 /// A spreadsheet takes a cell that begins with one of a few signs for a formula. Where the comma is the decimal
-/// sign, it also begins a cell after each semicolon.
-fn harmless(text: &str) -> String {
+/// sign, a spreadsheet also begins a cell after each semicolon.
+fn escape_formulas(text: &str) -> String {
     let is_formula = |part: &str| part.trim_start().trim_start_matches('"').starts_with(['=', '+', '-', '@']);
     let quote = |part: &str| format!("{}{part}", if is_formula(part) { "'" } else { "" });
     clean(text).split(';').map(quote).collect::<Vec<_>>().join(";")

@@ -1,54 +1,29 @@
 //! Tables that sum up traces, as docs/report.md describes them.
 //!
-//! A [`Fold`] takes the events of one trace after another, and gives a [`Report`]. Each table has a file, with what
-//! is added up for each call and the row that comes of it. Every table's keys are bounded, and adding a call to a
-//! row that exists allocates nothing.
+//! A [`Fold`] takes the events of one trace after another, and gives a [`Report`]. `cuspy-analysis` does the sums.
+//! This module puts them into words, and writes them as text, JSON or CSV.
 
 mod advice;
-mod bounded;
-mod calls;
-mod copies;
 mod csv;
-mod errors;
-mod filter;
 mod fold;
-mod functions;
-mod gaps;
-mod history;
-mod kernels;
-mod memory;
-mod pinned;
-mod processes;
-mod sites;
+mod rows;
 mod text;
-mod times;
-mod unfinished;
+mod wording;
 
+#[doc(hidden)]
+pub use cuspy_analysis::sums::ProcessRef as Who;
+#[doc(inline)]
+pub use cuspy_analysis::sums::{Durations, Filter, History, ProcessRef, ProcessRow, TraceRow};
 use serde::Serialize;
 use serde_json::Value;
 
 pub use advice::Advice;
-pub use calls::CallRow;
-pub use copies::CopyRow;
-pub use errors::ErrorRow;
-pub use filter::Filter;
 pub use fold::Fold;
-pub use gaps::GapRow;
-pub use history::History;
-pub use kernels::KernelRow;
-pub use memory::MemoryRow;
-pub use processes::{ProcessRow, Who};
-pub use sites::SiteCount;
+pub use rows::{CallRow, CopyRow, ErrorRow, GapRow, KernelRow, MemoryRow, SiteCount, UnfinishedRow};
 pub use text::Layout;
-pub use times::Durations;
-pub use unfinished::UnfinishedRow;
 
 use crate::diagnose::Blind;
 use crate::event::Nanos;
-use crate::job::Placement;
-
-/// The name of the row that takes what a full table has no room for.
-const OTHERS: &str = "(others)";
 
 /// What traces add up to. Moments count from the start of the earliest trace, and durations are the host's.
 #[derive(Clone, Debug, Default, Serialize)]
@@ -59,7 +34,7 @@ pub struct Report {
     pub traces: Vec<TraceRow>,
     /// The start of the time that is covered.
     pub from_ns: Nanos,
-    /// Its end.
+    /// The end of the time that is covered.
     pub to_ns: Nanos,
     /// The time in outermost calls, added up over all threads. Shares are of this.
     pub total_ns: Nanos,
@@ -77,7 +52,7 @@ pub struct Report {
     pub copies: Vec<CopyRow>,
     /// The allocations, by what is still held and then by what was at the peak.
     pub memory: Vec<MemoryRow>,
-    /// The longest stretches without a call, and the one after each process's last call.
+    /// The longest stretches without a call, and the stretch after each process's last call.
     pub gaps: Vec<GapRow>,
     /// The failures, earliest first.
     pub errors: Vec<ErrorRow>,
@@ -92,21 +67,7 @@ pub struct Report {
     pub threads_named: Vec<(u32, u32)>,
     /// Some of the processes that made calls and that the filter left out.
     #[serde(skip)]
-    pub left_out: Vec<Who>,
-}
-
-/// One trace.
-#[derive(Clone, Debug, Default, Serialize)]
-pub struct TraceRow {
-    /// Its file.
-    pub path: String,
-    /// Where it was recorded.
-    pub host: String,
-    /// When it began.
-    #[serde(flatten)]
-    pub placement: Placement,
-    /// How long it is.
-    pub duration_ns: Nanos,
+    pub left_out: Vec<ProcessRef>,
 }
 
 /// A part of a report.

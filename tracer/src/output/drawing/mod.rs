@@ -17,6 +17,8 @@ use std::collections::BTreeMap;
 use std::collections::btree_map::Entry;
 use std::io;
 
+use cuspy_analysis::sums::calls_in_flight;
+
 pub use canvas::{Canvas, Point, Purpose, Slice, Track, Unit};
 
 use self::calls::Calls;
@@ -25,7 +27,7 @@ use self::gpus::Gpus;
 use self::group::Group;
 use self::job::Job;
 use self::pen::Pen;
-use super::export::{Export, Source, Window, calls_in_flight};
+use super::export::{Export, Source, Window};
 use super::nesting::Nesting;
 use crate::diagnose::{Blind, Diagnosis, Report, diagnose};
 use crate::event::{Event, Fact, Kind, Nanos};

@@ -1,4 +1,4 @@
-//! Figures for columns, where neighbours are compared and so need a digit more than a sentence gives them.
+//! Figures for columns. Readers compare neighbouring rows, so these have one more digit than figures in sentences.
 
 use crate::event::Nanos;
 use crate::units::{self, MILLISECOND, SECOND};

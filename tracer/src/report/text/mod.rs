@@ -7,7 +7,7 @@ mod tables;
 
 use self::figures::{counted, moment, percent, time};
 use self::page::Page;
-use super::{Advice, Report, SiteCount, Table, Who};
+use super::{Advice, ProcessRef, Report, SiteCount, Table};
 use crate::text::clean;
 
 /// How to print a report.
@@ -28,14 +28,14 @@ impl Layout {
         self.rows.unwrap_or(20)
     }
 
-    /// For lists whose first few entries say most.
+    /// For lists in which only the first few entries matter.
     fn few_rows(&self) -> usize {
         self.rows.unwrap_or(5)
     }
 }
 
 impl Report {
-    /// These tables, and the notes. An empty table is left out, unless it was one of only some that were asked for.
+    /// These tables, and the notes. When all tables are asked for, the empty tables are left out.
     pub fn text(&self, tables: &[Table], layout: Layout) -> String {
         let mut page = Page { text: String::new(), layout };
         self.introduce(&mut page);
@@ -73,7 +73,9 @@ impl Report {
     pub fn caveats(&self) -> Vec<String> {
         let mut caveats = Vec::new();
         for caveat in self.blind_spots.iter().map(|spot| &spot.summary).chain(&self.notes) {
-            caveats.extend((!caveats.contains(caveat)).then(|| caveat.clone()));
+            if !caveats.contains(caveat) {
+                caveats.push(caveat.clone());
+            }
         }
         caveats
     }
@@ -99,7 +101,7 @@ impl Report {
 }
 
 /// `python[11077]`, or `rank 2 python[11077]`.
-fn title_of(who: &Who) -> String {
+fn title_of(who: &ProcessRef) -> String {
     let rank = who.rank.map(|rank| format!("rank {rank} ")).unwrap_or_default();
     format!("{rank}{}[{}]", clean(&who.process), who.pid)
 }

@@ -3,27 +3,30 @@
 use unicode_width::{UnicodeWidthChar, UnicodeWidthStr};
 
 use super::Layout;
+use crate::output::wrap::wrap;
 use crate::text::clean;
 
 const INDENT: &str = "  ";
 const GUTTER: usize = 2;
-/// Columns that can be spared go before the last is cut to less than this.
+/// Optional columns are dropped before the last column is cut to less than this.
 const ROOM_FOR_NAMES: usize = 30;
+/// The width that a paragraph keeps beside its label, however narrow the terminal is.
+const MIN_TEXT_WIDTH: usize = 8;
 
 #[derive(Clone, Copy)]
 pub struct Column {
     heading: &'static str,
     is_number: bool,
-    /// On a narrow terminal, the column with the highest goes first. One with 0 stays.
-    spare: u8,
+    /// On a narrow terminal, the column with the highest number is dropped first. A column with 0 is never dropped.
+    drop_order: u8,
 }
 
-pub fn number(heading: &'static str, spare: u8) -> Column {
-    Column { heading, is_number: true, spare }
+pub fn number(heading: &'static str, drop_order: u8) -> Column {
+    Column { heading, is_number: true, drop_order }
 }
 
-pub fn words(heading: &'static str, spare: u8) -> Column {
-    Column { heading, is_number: false, spare }
+pub fn words(heading: &'static str, drop_order: u8) -> Column {
+    Column { heading, is_number: false, drop_order }
 }
 
 pub enum Line {
@@ -50,16 +53,15 @@ impl Page {
 
     pub fn title(&mut self, title: &str) {
         self.text += if self.text.is_empty() { "" } else { "\n" };
-        wrap(&clean(title), self.width()).iter().for_each(|line| self.styled("1", line));
+        wrap(&clean(title), self.width(), "", "").iter().for_each(|line| self.styled("1", line));
     }
 
-    /// Text after a label, wrapped so that it stays to the right of that.
+    /// Text after a label, wrapped so that it stays to the right of the label.
     pub fn paragraph(&mut self, label: &str, text: &str) {
-        let margin = INDENT.len() + label.len();
-        for (index, line) in wrap(&clean(text), self.width().saturating_sub(margin).max(8)).iter().enumerate()
-        {
-            let label = if index == 0 { label } else { "" };
-            self.text += &format!("{INDENT}{label:0$}{line}\n", margin - INDENT.len());
+        let start = format!("{INDENT}{label}");
+        let width = self.width().max(start.len() + MIN_TEXT_WIDTH);
+        for line in wrap(&clean(text), width, &start, &" ".repeat(start.len())) {
+            self.text += &(line + "\n");
         }
     }
 
@@ -88,8 +90,8 @@ impl Page {
                 + last_width.min(ROOM_FOR_NAMES)
         };
         while needed(&shown) > self.width() {
-            let Some(most @ 1..) = shown.iter().map(|&(at, _)| columns[at].spare).max() else { break };
-            shown.retain(|&(at, _)| columns[at].spare != most);
+            let Some(most @ 1..) = shown.iter().map(|&(at, _)| columns[at].drop_order).max() else { break };
+            shown.retain(|&(at, _)| columns[at].drop_order != most);
         }
         shown.push((last, last_width));
 
@@ -128,16 +130,4 @@ fn start_of(text: &str, width: usize) -> &str {
 
 fn cut(text: &str, width: usize) -> String {
     if text.width() <= width { text.into() } else { format!("{}…", start_of(text, width - 1)) }
-}
-
-fn wrap(mut text: &str, width: usize) -> Vec<String> {
-    let mut lines = Vec::new();
-    while !text.is_empty() {
-        let most = start_of(text, width);
-        let ends_a_word = most.len() == text.len() || text[most.len()..].starts_with(' ');
-        let line = if ends_a_word { most } else { most.rsplit_once(' ').map_or(most, |(line, _)| line) };
-        lines.push(line.to_owned());
-        text = text[line.len()..].trim_start_matches(' ');
-    }
-    lines
 }

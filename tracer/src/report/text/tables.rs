@@ -3,17 +3,17 @@
 use super::figures::{UNKNOWN, counted, grouped, moment, percent, time, time_if_known};
 use super::page::{Line, Page, number, words};
 use super::{NO_STACK, places, plot, title_of};
-use crate::report::{CallRow, Durations, GapRow, Report, Who};
+use crate::report::{CallRow, Durations, GapRow, ProcessRef, Report};
 use crate::units::bytes;
 
-/// The lines of the first `most` rows, and one that counts the rest.
+/// The lines of the first `most` rows, and a line that counts the rest.
 fn lines<T>(rows: impl IntoIterator<Item = T>, most: usize, each: impl Fn(T) -> Vec<Line>) -> Vec<Line> {
     let mut rows = rows.into_iter();
     let mut lines: Vec<_> = rows.by_ref().take(most).flat_map(each).collect();
     let more = rows.count() as u64;
-    lines.extend(
-        (more > 0).then(|| Line::Remark(format!("… and {} (--rows all)", counted(more, "more row")))),
-    );
+    if more > 0 {
+        lines.push(Line::Remark(format!("… and {} (--rows all)", counted(more, "more row"))));
+    }
     lines
 }
 
@@ -33,8 +33,8 @@ fn total(durations: &Durations) -> String {
     time_if_known(durations.mean_ns.map(|_| durations.total_ns))
 }
 
-/// Nothing if there is only one, so that the column is left out.
-fn process(report: &Report, who: &Who) -> String {
+/// The cell that names a process. It is empty if the report has only one process, so that the column is left out.
+fn process(report: &Report, who: &ProcessRef) -> String {
     match who.rank {
         _ if report.processes.len() < 2 => String::new(),
         Some(rank) => format!("rank {rank} [{}]", who.pid),

@@ -2,10 +2,13 @@
 
 use ratatui::text::Span;
 
+use crate::output::wrap;
 use crate::text::clean;
 
 /// Labels end within this many columns.
 const LABELS: usize = 20;
+/// The columns that one character may take.
+const WIDEST_CHARACTER: usize = 2;
 
 pub fn width(text: &str) -> usize {
     Span::raw(text).width()
@@ -31,7 +34,8 @@ pub fn fit(text: &str, room: usize) -> String {
     }
 }
 
-/// Where the text begins in a line like `  label   text`, as the renderers write them. Else, its indentation.
+/// Where the text begins in a line like `  label   text`, as the renderers write them. In any other line, where
+/// the indentation ends.
 pub fn hang(line: &str) -> usize {
     let indent = line.len() - line.trim_start_matches(' ').len();
     let head = &line.as_bytes()[..line.len().min(LABELS)];
@@ -39,27 +43,14 @@ pub fn hang(line: &str) -> usize {
     text.map(|at| at + 2).filter(|&at| indent > 0 && line[..at].is_ascii()).unwrap_or(indent)
 }
 
-/// Breaks a line between words where it can. What follows is indented to stand under the text.
+/// Breaks a line between words where it can. The later lines are indented to stand under the text.
 pub fn wrap(line: &str, room: usize) -> Vec<String> {
     let line = clean(line);
     let hang = hang(&line);
     let indent = if hang <= room / 3 { hang } else { (room / 8).min(4) };
-    let (mut lines, mut rest, mut margin) = (Vec::new(), &line[..], 0);
-    loop {
-        let (fits, over) = split(rest, room.saturating_sub(margin));
-        let end = match fits.rfind(' ') {
-            _ if over.is_empty() || over.starts_with(' ') => fits.len(),
-            Some(space) if space >= if lines.is_empty() { hang } else { 1 } => space,
-            _ => fits.len(),
-        };
-        // A character that is wider than the window still has to be got past.
-        let end = rest.ceil_char_boundary(end.max(1));
-        lines.push(format!("{:margin$}{}", "", &rest[..end]));
-        (rest, margin) = (rest[end..].trim_start_matches(' '), indent);
-        if rest.is_empty() {
-            return lines;
-        }
-    }
+    // The label is passed as the first line's indent, so that the spaces in it are no places to break.
+    let (label, text) = line.split_at(if hang + WIDEST_CHARACTER <= room { hang } else { 0 });
+    wrap::wrap(text, room, label, &" ".repeat(indent))
 }
 
 #[cfg(test)]

@@ -1,8 +1,7 @@
 //! The memory held over time, thinned out so that no peak is lost.
 
+use cuspy_format::event::Nanos;
 use serde::Serialize;
-
-use crate::event::Nanos;
 
 /// When the steps run out, their length doubles.
 const MAX_STEPS: usize = 256;
@@ -51,7 +50,7 @@ impl History {
         self.held
     }
 
-    /// The most that was held from `from` to `to`, unless the process is not known then.
+    /// The most that was held from `from` to `to`, unless the process was not traced then.
     pub fn most(&self, from: Nanos, to: Nanos) -> Option<u64> {
         let step = |time: Nanos| (time.saturating_sub(self.from_ns) / self.step_ns) as usize;
         let steps = self.bytes.iter().take(step(to).saturating_add(1)).skip(step(from));

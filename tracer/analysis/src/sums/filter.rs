@@ -1,12 +1,12 @@
 //! Which calls a report is about.
 
+use cuspy_format::Tid;
 use wildmatch::WildMatch;
 
-use crate::event::Nanos;
-use crate::output::export::Window;
+use super::Window;
 use crate::timeline::Process;
 
-/// A call must pass every part. An empty list passes all.
+/// A call must pass every part. An empty list lets every call pass.
 #[derive(Clone, Debug, Default)]
 pub struct Filter {
     /// Its process.
@@ -22,24 +22,20 @@ pub struct Filter {
 }
 
 impl Filter {
-    pub(super) fn takes_process(&self, process: &Process) -> bool {
+    /// Whether a process passes `pids` and `ranks`.
+    #[doc(hidden)]
+    pub fn takes_process(&self, process: &Process) -> bool {
         (self.pids.is_empty() || self.pids.contains(&process.pid))
             && (self.ranks.is_empty() || process.rank().is_some_and(|it| self.ranks.contains(&it.rank)))
     }
 
     #[inline]
-    pub(super) fn takes_thread(&self, tid: u32) -> bool {
+    pub(super) fn takes_thread(&self, Tid(tid): Tid) -> bool {
         self.tids.is_empty() || self.tids.contains(&tid)
     }
 
     pub(super) fn takes_call(&self, names: &[&str]) -> bool {
         let matches = |pattern: &String| names.iter().any(|name| WildMatch::new(pattern).matches(name));
         self.calls.is_empty() || self.calls.iter().any(matches)
-    }
-
-    /// The start and length of the part of an interval that is covered, if any is.
-    #[inline]
-    pub(super) fn clip(&self, start: Nanos, end: Nanos) -> Option<(Nanos, Nanos)> {
-        self.window.clip(start, end, false).map(|part| (part.start, part.end - part.start))
     }
 }

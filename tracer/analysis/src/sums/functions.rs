@@ -1,50 +1,53 @@
 //! What is worked out once for each function, and what the tables are told of each call.
 
+use cuspy_format::Instant;
 use cuspy_format::catalogue::{Api, Args, Op, Role};
+use cuspy_format::event::{Function, Nanos};
 
-use super::calls::Row;
-use super::sites::Site;
-use crate::event::{Function, Nanos};
+use super::calls::FunctionIndex;
+use super::sites::SiteIndex;
 use crate::timeline::{Call, Outcome};
 
 /// Where a role is among a function's arguments. Searching for it at every call would cost more than the tables do.
 #[derive(Clone, Copy)]
-pub struct Position(u8);
+pub struct ArgPosition(u8);
 
 /// A function of one trace.
 #[derive(Clone, Copy)]
-pub struct Traits {
-    /// Its row, which it shares with its variants and with other traces.
-    pub row: Row,
+pub struct FunctionInfo {
+    /// Its variants have the same index, and so does the same function in other traces.
+    pub index: FunctionIndex,
     pub is_selected: bool,
     pub api: Api,
     pub op: Op,
+    /// Whether a call can change what memory the process holds or has pinned.
+    pub may_change_memory: bool,
     pub has_stream: bool,
-    pub bytes: Position,
-    pub address: Position,
-    pub direction: Position,
-    pub source: Position,
-    pub destination: Position,
-    /// That of its kernel or graph.
-    pub handle: Position,
-    pub blocking: Position,
-    pub grid: [Position; 3],
-    pub block: [Position; 3],
-    pub shared_bytes: Position,
+    pub bytes: ArgPosition,
+    pub address: ArgPosition,
+    pub direction: ArgPosition,
+    pub source: ArgPosition,
+    pub destination: ArgPosition,
+    /// The handle of the kernel or graph that it launches.
+    pub handle: ArgPosition,
+    pub blocking: ArgPosition,
+    pub grid: [ArgPosition; 3],
+    pub block: [ArgPosition; 3],
+    pub shared_bytes: ArgPosition,
 }
 
-impl Position {
+impl ArgPosition {
     #[inline]
     pub fn of(self, call: &Call) -> Option<u64> {
         call.args.get(self.0.into())
     }
 }
 
-impl Traits {
-    pub fn new(function: &Function, row: Row, is_selected: bool) -> Self {
+impl FunctionInfo {
+    pub fn new(function: &Function, index: FunctionIndex, is_selected: bool) -> Self {
         let find = |role| {
-            let index = function.roles.iter().take(Args::CAPACITY).position(|&other| other == role);
-            Position(index.unwrap_or(Args::CAPACITY) as u8)
+            let position = function.roles.iter().take(Args::CAPACITY).position(|&other| other == role);
+            ArgPosition(position.unwrap_or(Args::CAPACITY) as u8)
         };
         let (grid, block) = match function.api {
             Api::OpenCl => {
@@ -52,11 +55,12 @@ impl Traits {
             }
             _ => ([Role::GridX, Role::GridY, Role::GridZ], [Role::BlockX, Role::BlockY, Role::BlockZ]),
         };
-        Traits {
-            row,
+        FunctionInfo {
+            index,
             is_selected,
             api: function.api,
             op: function.op,
+            may_change_memory: may_change_memory(function.op),
             has_stream: function.roles.contains(&Role::Stream),
             bytes: find(Role::Bytes),
             address: find(Role::Address),
@@ -78,22 +82,39 @@ impl Traits {
 }
 
 /// A call that passed the filter.
-pub struct Taken<'a> {
+pub struct SelectedCall<'a> {
     pub call: &'a Call,
-    pub function: &'a Traits,
-    /// When the part of it that is covered began, on the report's clock.
-    pub start: Nanos,
-    /// How long that part is, if that is known.
+    pub function: &'a FunctionInfo,
+    /// When the part of the call that lies in the window began, on the report's clock.
+    pub start: Instant,
+    /// How long that part is, unless the call's return was not seen.
     pub duration: Option<Nanos>,
     /// Whether no call that passes the filter encloses it.
     pub is_outermost: bool,
-    pub site: Option<Site>,
+    pub site: Option<SiteIndex>,
 }
 
-impl Taken<'_> {
-    /// Whether it is over, and did what it was asked to as far as is known.
+impl SelectedCall<'_> {
+    /// Whether the call is over and is not known to have failed.
     #[inline]
     pub fn is_done(&self) -> bool {
         self.function.has_succeeded(self.call) || self.call.outcome == Outcome::Unprobed
     }
+}
+
+/// Lists the frequent operations that cannot change memory, so that a new operation is looked at by default.
+fn may_change_memory(op: Op) -> bool {
+    use Op::*;
+    !matches!(
+        op,
+        Launch
+            | Copy(_)
+            | Memset(_)
+            | SyncStream
+            | SyncEvent
+            | QueryStream
+            | QueryEvent
+            | RecordEvent
+            | Other
+    )
 }

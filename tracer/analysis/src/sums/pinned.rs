@@ -2,17 +2,19 @@
 
 use std::collections::BTreeMap;
 
+use cuspy_format::Pid;
 use cuspy_format::catalogue::{Api, Layer, MemoryKind, Op};
 use cuspy_format::recording::Blindness;
 
-use super::functions::Traits;
+use super::functions::FunctionInfo;
 use crate::timeline::{Call, Process, Timeline};
 
-/// A destroyed context takes its ranges along unnoticed, so they may pile up.
+/// Destroying a context frees its ranges without a call for each, so stale ranges may pile up here.
 const MAX_RANGES: usize = 1 << 18;
 
-/// What the host's end of a copy is.
+/// The kind of memory at the host's end of a copy.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
+#[allow(missing_docs, reason = "the names say it all")]
 pub enum HostMemory {
     Pageable,
     Pinned,
@@ -22,21 +24,22 @@ pub enum HostMemory {
 
 /// The addresses of one process that are not pageable.
 #[derive(Default)]
-pub struct Pinned {
+pub struct PinnedRanges {
     /// The end and kind of each range, by its start.
     ranges: BTreeMap<u64, (u64, HostMemory)>,
     has_overflowed: bool,
-    /// Whether the ranges are all that there are. It is worked out again after each fact.
+    /// Whether no pinning can have been missed. None until a copy needs the answer.
     is_complete: Option<bool>,
 }
 
-impl Pinned {
-    pub fn doubt(&mut self) {
+impl PinnedRanges {
+    /// Something has happened that may change whether every pinning is seen.
+    pub fn recheck_completeness(&mut self) {
         self.is_complete = None;
     }
 
     /// Takes in a call that succeeded.
-    pub fn add(&mut self, call: &Call, function: &Traits) {
+    pub fn add(&mut self, call: &Call, function: &FunctionInfo) {
         let Some(start) = function.address.of(call) else { return };
         let end = start.saturating_add(function.bytes.of(call).unwrap_or(0));
         let memory = match function.op {
@@ -51,7 +54,7 @@ impl Pinned {
             Op::Unmap => return self.ranges.extract_if(start..end, |_, _| true).for_each(drop),
             _ => return,
         };
-        // What the new range covers is gone, and would hide the rest of it.
+        // An older range that starts inside the new range was freed unseen, and would shadow the new range.
         self.ranges.extract_if(start..end, |_, _| true).for_each(drop);
         self.has_overflowed |= self.ranges.len() >= MAX_RANGES;
         if !self.has_overflowed {
@@ -60,7 +63,7 @@ impl Pinned {
     }
 
     #[inline]
-    pub fn memory_at(&mut self, address: u64, timeline: &Timeline, pid: u32) -> HostMemory {
+    pub fn memory_at(&mut self, address: u64, timeline: &Timeline, Pid(pid): Pid) -> HostMemory {
         let sees_all = || timeline.process(pid).is_some_and(|process| sees_all_pinning(timeline, process));
         match self.ranges.range(..=address).next_back() {
             Some((_, &(end, memory))) if address < end => memory,

@@ -1,10 +1,9 @@
 //! Adds up durations exactly.
 
+use cuspy_format::event::Nanos;
 use serde::Serialize;
 
-use crate::event::Nanos;
-
-/// Calls, and the time that those took whose duration is known.
+/// Counts calls, and adds up the durations that are known.
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Times {
     count: u64,
@@ -21,7 +20,7 @@ pub struct Durations {
     pub count: u64,
     /// How many of them have no duration, since their return was lost or not probed.
     pub untimed: u64,
-    /// The time in the others. One that never returned counts up to the end of its thread or trace.
+    /// The time in the timed calls. A call that never returned counts up to the end of its thread or trace.
     pub total_ns: Nanos,
     /// Their mean, rounded down.
     pub mean_ns: Option<Nanos>,

@@ -1,0 +1,48 @@
+//! The words for the values that several tables share, and for the notes.
+
+use cuspy_analysis::sums::{CallSite, FunctionName, Keys, Note, RowKey};
+
+/// The name of the row that takes what a full table has no room for.
+pub const OTHERS: &str = "(others)";
+
+pub fn function_name(function: &RowKey<FunctionName>) -> String {
+    function.own().map_or(OTHERS, |function| &function.name).into()
+}
+
+/// `copy.c:9 in upload < main.c:40 in main`.
+pub fn site_label(site: &CallSite) -> String {
+    let frames = site.frames().iter().map(|it| format!("{:.*}", CallSite::MAX_NAME_LENGTH, it.to_string()));
+    frames.collect::<Vec<_>>().join(" < ")
+}
+
+pub fn site_or_others(site: &RowKey<CallSite>) -> String {
+    site.own().map_or(OTHERS.into(), site_label)
+}
+
+pub fn note(note: Note) -> String {
+    match note {
+        Note::Merged { keys, limit } => {
+            let keys = match keys {
+                Keys::CallSites => "call sites",
+                Keys::Functions => "functions",
+                Keys::Kernels => "kernels",
+                Keys::MemoryRows => "rows of memory",
+                Keys::Errors => "errors",
+            };
+            format!("the {keys} after the first {limit} are merged into {OTHERS}")
+        }
+        Note::ShapesMerged { limit } => {
+            format!("the shapes after the first {limit} are merged into one row for each kernel")
+        }
+        Note::ProcessesUnlisted { listed, unlisted } => {
+            format!("{listed} processes are listed; the other tables cover {unlisted} more")
+        }
+        Note::UnfinishedUnlisted { listed, all } => {
+            format!("of {all} calls that never returned, the {listed} longest are listed")
+        }
+        Note::PinningUnknown { copies } => format!(
+            "there is no advice on pinning for {copies} of the asynchronous copies, since memory may have been \
+             pinned unseen; record the program from its start, with the default --calls and --layer"
+        ),
+    }
+}
