@@ -3,11 +3,13 @@
 
 mod advice;
 mod bounded;
+mod call_table;
 mod drawing;
 mod files;
 mod folded;
 mod lines;
 mod manners;
+mod manual_links;
 mod names;
 mod picture;
 mod report;
