@@ -15,9 +15,9 @@ const MAX_FUNCTION: u64 = 1 << 20;
 /// Where an argument comes from. The addresses are link-time ones.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Constant {
-    /// It is this address.
+    /// The argument is this address.
     Address(u64),
-    /// It is stored at this address, as in the global offset table.
+    /// The argument is loaded from this address, such as a slot of the global offset table.
     Stored(u64),
 }
 

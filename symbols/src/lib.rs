@@ -1,15 +1,18 @@
 //! What is in a process: its ELF files, memory maps, probe sites and stacks. Nothing here knows CUDA.
 //!
-//! Start from [`space::AddressSpace::read`], which opens a process's files as [`elf::Elf`]s. Those give the
-//! functions to probe and their [`site`]s. [`unwind::unwind`] turns a thread's registers into addresses, and
-//! [`names::resolve`] turns those into functions and lines. `examples/` has a program for each of the two jobs.
+//! Start from [`space::AddressSpace::read`], which opens a process's files as [`elf::Elf`]s. An `Elf` lists
+//! the functions to probe and their [`site`]s. [`unwind::unwind`] turns a thread's registers into addresses, and
+//! [`names::resolve`] turns the addresses into functions and lines. `examples/` has a program for each of the two jobs.
+//!
+//! Imports run one way: [`names`] → [`unwind`] → [`space`] → [`maps`] and [`elf`] → [`site`].
 //!
 //! A target's files are parsed, never loaded or run, and nothing in them is trusted.
 
 pub mod arguments;
+mod cache;
 pub mod elf;
 pub mod maps;
-mod memo;
+mod memory;
 pub mod names;
 pub mod python;
 pub mod site;

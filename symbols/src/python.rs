@@ -1,7 +1,7 @@
 //! Python stacks and the GIL, read through py-spy while the target runs on.
 //!
-//! py-spy knows CPython's layouts. Without ptrace it cannot tell which kernel thread a Python thread is, so that
-//! is worked out here.
+//! py-spy knows CPython's layouts. Without ptrace py-spy cannot match Python threads to kernel threads, so this
+//! module does the matching.
 
 use std::io::IoSliceMut;
 use std::ops::Range;
@@ -12,7 +12,7 @@ use nix::unistd::Pid;
 use py_spy::config::{LineNo, LockingStrategy};
 use py_spy::{Config, PythonSpy, StackTrace};
 
-/// A running interpreter can change a list while it is being followed.
+/// A read can fail because the running interpreter changes a list that py-spy is following.
 const ATTEMPTS: usize = 5;
 /// Where glibc and musl keep a thread's id in the descriptor that `pthread_self` points to, on x86-64.
 const TID_OFFSETS: [u64; 2] = [0x2d0, 0x30];
@@ -40,11 +40,11 @@ pub struct Frame {
 /// A thread that the interpreter knows.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Thread {
-    /// Its id in its own PID namespace, if it is one of those asked about.
+    /// The thread's id in its own PID namespace, if that id was among those given to [`Interpreter::threads`].
     pub inner_tid: Option<u32>,
     /// Whether it holds the GIL.
     pub holds_gil: bool,
-    /// Innermost first.
+    /// The Python stack, innermost frame first.
     pub frames: Vec<Frame>,
 }
 
@@ -57,7 +57,7 @@ impl Interpreter {
         let config = Config {
             blocking: LockingStrategy::NonBlocking,
             lineno: LineNo::LastInstruction,
-            // Shortening a name would look at the target's folders.
+            // To shorten a file name, py-spy would read the target's folders, which can block.
             full_filenames: true,
             collect_thread_names: false,
             ..Config::default()
@@ -71,7 +71,7 @@ impl Interpreter {
         Ok(traces.into_iter().map(|trace| self.thread(trace, inner_tids)).collect())
     }
 
-    /// Whether [`Thread::holds_gil`] means anything.
+    /// Whether the GIL was found. If not, [`Thread::holds_gil`] says nothing about the thread.
     pub fn knows_gil(&self) -> bool {
         self.0.addresses.threadstate_address != 0
     }
@@ -91,7 +91,7 @@ impl Interpreter {
     }
 
     fn thread(&self, trace: StackTrace, inner_tids: &[u32]) -> Thread {
-        // The descriptor comes first: in some versions the interpreter's own record is stale after a fork.
+        // Prefer the id in the pthread descriptor: in some versions CPython's own copy is stale after a fork.
         let in_descriptor = |&offset| self.read(trace.thread_id.checked_add(offset)?).map(u32::from_ne_bytes);
         let recorded = trace.os_thread_id.and_then(|tid| u32::try_from(tid).ok());
         let mut candidates = TID_OFFSETS.iter().filter_map(in_descriptor).chain(recorded);
@@ -118,7 +118,7 @@ impl Interpreter {
     }
 }
 
-/// Retries a failure, and turns a panic over torn or foreign data into an error.
+/// Retries a failed read. py-spy can panic on memory that changes or has an unknown layout, which becomes an error.
 fn attempt<T, E: std::fmt::Display>(mut read: impl FnMut() -> Result<T, E>) -> Result<T, Error> {
     let mut message = String::new();
     for _ in 0..ATTEMPTS {

@@ -1,5 +1,5 @@
 //! C++ names for people to read. A name that is not mangled, or cannot be demangled, comes back unchanged.
-//! So does an `@` and all that follows it.
+//! A suffix that begins with `@`, such as a symbol version, is kept as it is.
 
 mod outline;
 
@@ -11,7 +11,7 @@ use cpp_demangle::{DemangleOptions, ParseOptions, Symbol};
 const MAX_LENGTH: usize = 64 << 10;
 /// Enough for PyTorch's nested lambdas, and safe on a thread's default stack.
 const MAX_DEPTH: u32 = 256;
-/// cpp_demangle adds 1 to a template parameter's number, which for this one overflows.
+/// cpp_demangle adds 1 to a template parameter's number, and overflows on this number.
 const LAST_PARAMETER: &str = "T9223372036854775807";
 
 /// The whole name, with return type and parameters.
@@ -24,8 +24,8 @@ pub fn qualified(symbol: &str) -> String {
     convert(symbol, without_signature)
 }
 
-/// A name that fits a line, such as `reduce_kernel<512, 1, float>`: no namespaces, and of long template
-/// arguments only those that say most.
+/// A name that fits a line, such as `reduce_kernel<512, 1, float>`: no namespaces, and long template
+/// arguments are cut down to those that tell kernels apart.
 pub fn short(symbol: &str) -> String {
     convert(symbol, |name| Some(outline::shorten(&without_signature(name)?)))
 }

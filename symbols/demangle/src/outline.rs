@@ -3,11 +3,12 @@
 //! Frameworks run most operations through a few generic templates, and the functor or lambda deep in the
 //! arguments is what tells them apart. So a long name keeps the path to that argument and elides the others.
 
-/// A name this long is shown whole, and a pruned one may be a little longer.
+/// A name up to this long keeps all its template arguments.
 const WIDTH: usize = 80;
+/// A longer name is pruned until it is this short.
 const PRUNED_WIDTH: usize = 100;
 const MAX_DEPTH: usize = 8;
-/// Where not all plain arguments fit, those among the first so many are kept.
+/// If the arguments that are not templates do not all fit, only those in this many leading positions are kept.
 const FIRST_FEW: usize = 4;
 /// The function objects of `std` that kernels are given.
 const STANDARD_FUNCTORS: [&str; 6] = ["plus", "minus", "multiplies", "divides", "negate", "modulus"];
@@ -29,12 +30,20 @@ struct Outline<'a> {
     arguments: Vec<Outline<'a>>,
     /// What follows the arguments, such as `*`.
     suffix: &'a str,
-    /// Whether it is a function's address, or a lambda, which goes by the name of the function that holds it.
+    /// Whether this is a function's address or a lambda. A lambda takes the name of the function that contains it.
     is_code: bool,
-    /// The type of a lambda's first parameter. A function often holds the same lambda once for each type of number.
-    takes: Option<&'a str>,
-    /// Whether it is neither built in, a number, nor from `std`.
-    own: bool,
+    /// The type of a lambda's first parameter. A function often holds the same lambda once for each numeric type.
+    parameter_type: Option<&'a str>,
+    /// Whether the program defines this: it is not a built-in type, a number, or a name from `std`.
+    user_defined: bool,
+}
+
+/// How well a template argument tells kernels apart. An earlier field outweighs the later fields.
+#[derive(PartialEq, Eq, PartialOrd, Ord)]
+struct Distinctiveness {
+    has_code: bool,
+    has_functor: bool,
+    nesting: usize,
 }
 
 impl<'a> Outline<'a> {
@@ -45,12 +54,13 @@ impl<'a> Outline<'a> {
         let is_lambda = |scope: &str| scope.starts_with('{') || scope.starts_with("operator()");
         let holder = scopes.iter().rposition(|scope| !is_lambda(scope)).unwrap_or(scopes.len() - 1);
         let (scope, is_code) = (scopes[holder], holder + 1 < scopes.len() || address_of.is_some());
-        let own = !text.starts_with("std::") && (is_code || scopes.len() > 1 || text.contains('<'));
-        let takes = scopes
+        let user_defined = !text.starts_with("std::") && (is_code || scopes.len() > 1 || text.contains('<'));
+        let parameter_type = scopes
             .last()
             .filter(|last| last.starts_with('{') || !is_code)
             .and_then(|last| first_parameter(last));
-        let mut outline = Outline { name: scope, arguments: Vec::new(), suffix: "", is_code, takes, own };
+        let mut outline =
+            Outline { name: scope, arguments: Vec::new(), suffix: "", is_code, parameter_type, user_defined };
         match scope.find(['<', '(']).filter(|_| !scope.starts_with("operator")) {
             Some(open) if scope[open..].starts_with('<') => {
                 let (inside, after) = split_at_closing(&scope[open + 1..]);
@@ -71,44 +81,47 @@ impl<'a> Outline<'a> {
 
     /// Compilers wrap some lambdas in templates of their own, whose reserved names say nothing.
     fn unwrapped(mut self) -> Self {
-        let wrapped = self.most_telling().filter(|&index| self.arguments[index].is_code);
+        let wrapped = self.most_distinctive().filter(|&index| self.arguments[index].is_code);
         match wrapped.filter(|_| self.name.starts_with("__")) {
             Some(index) => {
-                // The lambda's signature follows it.
-                let takes = self.arguments.get(index + 1).and_then(|signature| signature.takes);
+                // The next argument is the lambda's signature.
+                let parameter_type =
+                    self.arguments.get(index + 1).and_then(|signature| signature.parameter_type);
                 let wrapped = self.arguments.swap_remove(index);
-                Outline { takes: takes.or(wrapped.takes), ..wrapped }
+                Outline { parameter_type: parameter_type.or(wrapped.parameter_type), ..wrapped }
             }
             None => self,
         }
     }
 
-    fn most_telling(&self) -> Option<usize> {
-        let own = self.arguments.iter().enumerate().filter(|(_, argument)| argument.own);
-        own.rev().max_by_key(|(_, argument)| argument.interest()).map(|(index, _)| index)
+    /// The index of the argument that best tells this name from others of the same template.
+    fn most_distinctive(&self) -> Option<usize> {
+        let candidates = self.arguments.iter().enumerate().filter(|(_, argument)| argument.user_defined);
+        candidates.rev().max_by_key(|(_, argument)| argument.distinctiveness()).map(|(index, _)| index)
     }
 
-    /// The code that the most telling arguments lead to.
+    /// The innermost function or lambda on the path of most distinctive arguments.
     fn code(&self) -> Option<&Self> {
-        let inner = self.most_telling().and_then(|index| self.arguments[index].code());
+        let inner = self.most_distinctive().and_then(|index| self.arguments[index].code());
         inner.or(self.is_code.then_some(self))
     }
 
     fn whole(&self) -> String {
-        self.with(self.arguments.iter().map(Outline::whole).collect())
+        self.with_arguments(self.arguments.iter().map(Outline::whole).collect())
     }
 
-    /// Keeps the most telling argument down to `depth`, the other functors of the outermost list, and the first
-    /// `plain` arguments of the outermost and innermost lists where they are no templates.
+    /// The name with most arguments replaced by `...`. What stays is the most distinctive argument down to `depth`,
+    /// the other functors of the outermost list, and those of the first `plain` arguments of the outermost and
+    /// innermost lists that are not templates.
     fn pruned(&self, depth: usize, plain: usize, outermost: bool) -> String {
-        let best = self.most_telling();
+        let best = self.most_distinctive();
         let innermost =
             self.arguments.iter().all(|argument| !argument.is_code && argument.arguments.is_empty());
         // A functor that applies an operation is followed by that operation.
         let is_called = |index: usize| {
             let follows_functor =
                 index.checked_sub(1).is_some_and(|before| self.arguments[before].is_functor());
-            self.arguments[index].is_functor() || follows_functor && self.arguments[index].own
+            self.arguments[index].is_functor() || follows_functor && self.arguments[index].user_defined
         };
         let kept = self.arguments.iter().enumerate().map(|(index, argument)| match depth {
             1 if best == Some(index) => argument.code().unwrap_or(argument).pruned(0, plain, false),
@@ -122,34 +135,35 @@ impl<'a> Outline<'a> {
         });
         let mut kept: Vec<String> = kept.collect();
         kept.dedup_by(|a, b| a == "..." && b == "...");
-        self.with(kept)
+        self.with_arguments(kept)
     }
 
-    /// Whether its name says that it is a function object.
+    /// Whether the name is that of a function object.
     fn is_functor(&self) -> bool {
         self.name.contains("Functor")
             || self.name.contains("functor")
             || STANDARD_FUNCTORS.contains(&self.name)
     }
 
-    /// Whether it leads to code, whether to a functor, and how deeply it nests.
-    fn interest(&self) -> (bool, bool, usize) {
-        let inner = self.arguments.iter().map(Outline::interest);
-        inner.fold((self.is_code, self.is_functor(), 0), |all, one| {
-            (all.0 || one.0, all.1 || one.1, all.2.max(one.2 + 1))
+    fn distinctiveness(&self) -> Distinctiveness {
+        let own = Distinctiveness { has_code: self.is_code, has_functor: self.is_functor(), nesting: 0 };
+        self.arguments.iter().map(Outline::distinctiveness).fold(own, |all, argument| Distinctiveness {
+            has_code: all.has_code || argument.has_code,
+            has_functor: all.has_functor || argument.has_functor,
+            nesting: all.nesting.max(argument.nesting + 1),
         })
     }
 
-    fn with(&self, arguments: Vec<String>) -> String {
-        match (arguments.is_empty(), self.takes.filter(|_| self.is_code)) {
-            (true, Some(takes)) => format!("{}({takes})", self.name),
+    fn with_arguments(&self, arguments: Vec<String>) -> String {
+        match (arguments.is_empty(), self.parameter_type.filter(|_| self.is_code)) {
+            (true, Some(parameter_type)) => format!("{}({parameter_type})", self.name),
             (true, None) => self.name.to_owned(),
             (false, _) => format!("{}<{}>{}", self.name, arguments.join(", "), self.suffix),
         }
     }
 }
 
-/// Of `{lambda(A, B)#1}` or `R (A, B)`: `A` without its scopes.
+/// The first parameter, without its scopes, of a lambda `{lambda(A, B)#1}` or a function type `R (A, B)`.
 fn first_parameter(text: &str) -> Option<&str> {
     let (parameters, _) = split_at_closing(&text[text.find('(')? + 1..]);
     let first = split_outside_brackets(parameters, ",")[0];
@@ -173,7 +187,7 @@ fn depths(text: &str) -> impl Iterator<Item = (usize, isize)> {
     })
 }
 
-/// Always gives at least one piece.
+/// Splits `text` at each `separator` that is not inside brackets. There is always at least one piece.
 fn split_outside_brackets<'a>(text: &'a str, separator: &str) -> Vec<&'a str> {
     let (mut pieces, mut start) = (Vec::new(), 0);
     for (at, depth) in depths(text) {
@@ -186,7 +200,7 @@ fn split_outside_brackets<'a>(text: &'a str, separator: &str) -> Vec<&'a str> {
     pieces
 }
 
-/// Takes off parentheses that enclose the whole of `text`, as those of `(anonymous namespace)::f` do not.
+/// Removes parentheses that enclose the whole of `text`. `(anonymous namespace)::f` is unchanged.
 fn without_parentheses(text: &str) -> &str {
     match text.strip_prefix('(').map(split_at_closing) {
         Some((inside, "")) => inside,
@@ -194,7 +208,7 @@ fn without_parentheses(text: &str) -> &str {
     }
 }
 
-/// Splits around the bracket that closes one opened just before `text`.
+/// `text` follows an opening bracket. Gives the parts before and after the matching closing bracket.
 fn split_at_closing(text: &str) -> (&str, &str) {
     depths(text).find(|&(_, depth)| depth < 0).map_or((text, ""), |(at, _)| (&text[..at], &text[at + 1..]))
 }

@@ -1,4 +1,4 @@
-//! The dynamic segment: the loader's own way to a file's name and exports, which no stripping removes.
+//! The dynamic segment, where the loader finds a file's name and exports. Stripping never removes it.
 
 use std::ops::Range;
 
@@ -6,16 +6,16 @@ use object::elf::{self, Dyn64, DynamicTag, Sym64};
 use object::{LittleEndian as Le, U32};
 
 use super::Elf;
-use super::symbols::{MAX_SYMBOLS, Table};
+use super::symbols::{MAX_SYMBOLS, SymbolTable};
 
 const MAX_ENTRIES: u64 = 1 << 16;
 const MAX_SONAME: u64 = 4096;
 const MAX_HASH_CHAIN: u64 = 4096;
 
+/// The name in the dynamic segment, and the file offsets of the tables that the segment points to.
 #[derive(Default)]
 pub(super) struct Dynamic {
     pub(super) soname: Option<String>,
-    /// File offsets.
     strings: Option<Range<u64>>,
     symbols: Option<u64>,
     hash: Option<u64>,
@@ -28,13 +28,13 @@ impl Elf {
     }
 
     /// The dynamic symbols. Only the hash tables tell how many there are.
-    pub(super) fn dynamic_table(&self) -> Option<Table> {
+    pub(super) fn dynamic_table(&self) -> Option<SymbolTable> {
         let dynamic = self.dynamic();
         let by_hash = dynamic.hash.and_then(|hash| self.words(hash + 4, 1)?.pop());
         let count = by_hash.or_else(|| self.count_by_gnu_hash(dynamic.gnu_hash?))?;
         let start = dynamic.symbols?;
         let symbols = start..start + count * size_of::<Sym64<Le>>() as u64;
-        Some(Table { symbols, strings: dynamic.strings.clone()?, dynamic: true })
+        Some(SymbolTable { symbols, strings: dynamic.strings.clone()?, dynamic: true })
     }
 
     fn read_dynamic(&self) -> Option<Dynamic> {
@@ -64,7 +64,7 @@ impl Elf {
         })
     }
 
-    /// The last symbol ends the chain that starts latest.
+    /// A GNU hash table stores no count. The last symbol is at the end of the chain with the highest start.
     fn count_by_gnu_hash(&self, table: u64) -> Option<u64> {
         let &[bucket_count, first_hashed, bloom_words, _] = &self.words(table, 4)?[..] else { return None };
         let buckets = table + 16 + bloom_words * 8;

@@ -7,7 +7,7 @@ use object::{LittleEndian as Le, pod};
 
 use super::{Error, PAGE};
 
-/// A program header. Neither its addresses nor its offsets overflow.
+/// A program header. Its addresses, offsets and sizes are below 2^62, so that sums of them cannot overflow.
 #[derive(Clone, Copy, Debug)]
 pub(super) struct Segment {
     pub(super) kind: ProgramType,

@@ -1,4 +1,4 @@
-//! The stubs through which a file calls functions of other files. A probe on one sees that file's calls alone.
+//! The PLT stubs through which a file calls functions of other files. A probe on a stub sees only that file's calls.
 
 use object::elf::{Rela64, Sym64};
 use object::{LittleEndian as Le, pod};

@@ -12,7 +12,7 @@ const MAX_ENTRIES: u64 = 1024;
 const MAX_NAME: u64 = 4096;
 const MAX_PATH_LIST: u64 = 256 << 10;
 
-/// The entries of the dynamic segment that steer the loader, as they are written there.
+/// The entries of the dynamic segment that control the search for libraries. `$ORIGIN` is not expanded.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Links {
     /// `DT_NEEDED`.
@@ -24,7 +24,7 @@ pub struct Links {
 }
 
 impl Elf {
-    /// Reads the file's [`Links`]. What is damaged is left out.
+    /// Reads the file's [`Links`]. Damaged entries are left out.
     pub fn links(&self) -> Links {
         self.read_links().unwrap_or_default()
     }

@@ -24,8 +24,8 @@ use self::headers::{Segment, find_build_id, parse_header};
 pub use self::links::Links;
 pub(crate) use self::sections::Section;
 pub use self::symbols::Function;
+use crate::cache::CacheByType;
 use crate::site::{self, Site};
-use crate::{names, unwind};
 
 pub(crate) const PAGE: u64 = 4096;
 /// The most that one read allocates, whatever size the file claims.
@@ -40,16 +40,16 @@ pub enum Error {
     /// Reading failed.
     #[error("{0}")]
     Io(#[from] io::Error),
-    /// The file does not begin as ELF does.
+    /// The file does not begin with the ELF magic number.
     #[error("not an ELF file")]
     NotElf,
     /// The file is 32-bit.
     #[error("a 32-bit ELF file; only 64-bit x86-64 programs are supported")]
     Not64Bit,
-    /// The file is for another processor, whose `e_machine` this is.
+    /// The file is for another processor. The number is its `e_machine`.
     #[error("an ELF file for another processor (machine {0}); only x86-64 is supported")]
     OtherMachine(u16),
-    /// The headers are cut short or make no sense.
+    /// The headers are truncated or invalid.
     #[error("a damaged ELF file: {0}")]
     Malformed(&'static str),
 }
@@ -57,7 +57,7 @@ pub enum Error {
 /// An open x86-64 executable or shared library. All addresses are link-time ones.
 pub struct Elf {
     file: File,
-    /// Where the file's first byte lies, if `file` is a process's memory.
+    /// The run-time address of the ELF header, if `file` is a process's memory and not a file on disk.
     loaded_at: Option<u64>,
     size: u64,
     header: FileHeader64<Le>,
@@ -65,10 +65,9 @@ pub struct Elf {
     sections: OnceLock<sections::Sections>,
     dynamic: OnceLock<dynamic::Dynamic>,
     build_id: OnceLock<Option<Vec<u8>>>,
-    lookup: lookup::Lookup,
-    // Kept here so that every process that has loaded the file shares them.
-    pub(crate) unwinding: unwind::Tables,
-    pub(crate) naming: names::Tables,
+    lookup: lookup::FunctionIndex,
+    /// What other modules have parsed from the file. Every process that has loaded the file shares these caches.
+    pub(crate) caches: CacheByType,
 }
 
 impl Elf {
@@ -78,13 +77,13 @@ impl Elf {
         if elf.span().is_empty() { Err(Error::Malformed("it has nothing to load")) } else { Ok(elf) }
     }
 
-    /// Also accepts a file with no segments, as a debug file may be.
+    /// Like [`Elf::open`], but accepts a file with no loadable segments, such as a separate debug file.
     pub(crate) fn open_unloadable(file: File) -> Result<Self, Error> {
         let size = file.metadata()?.len();
         Elf::read_headers(file, None, size)
     }
 
-    /// The file that is loaded at `start` of a process's `memory`. Only what its segments hold can be read.
+    /// Reads the file that is loaded at `start` from a process's `memory`. Only the loaded segments are available.
     pub(crate) fn loaded(memory: File, start: u64) -> Result<Self, Error> {
         let mut elf = Elf::read_headers(memory, Some(start), PAGE)?;
         elf.size = elf.loads().map(|segment| segment.offset + segment.file_size).max().unwrap_or_default();
@@ -104,9 +103,8 @@ impl Elf {
             sections: OnceLock::new(),
             dynamic: OnceLock::new(),
             build_id: OnceLock::new(),
-            lookup: lookup::Lookup::default(),
-            unwinding: unwind::Tables::default(),
-            naming: names::Tables::default(),
+            lookup: lookup::FunctionIndex::default(),
+            caches: CacheByType::default(),
         };
         let headers = elf.records(header.e_phoff.get(Le), header.e_phnum.get(Le).into());
         let headers = headers.ok_or(Error::Malformed("its program headers are cut short"))?;
@@ -114,12 +112,12 @@ impl Elf {
         Ok(elf)
     }
 
-    /// The open file, which stays the same one if its path is deleted or replaced.
+    /// The open file. Deleting or replacing its path does not affect it.
     pub fn file(&self) -> &File {
         &self.file
     }
 
-    /// The name that a shared library gives itself.
+    /// A shared library's `DT_SONAME`.
     pub fn soname(&self) -> Option<&str> {
         self.dynamic().soname.as_deref()
     }
@@ -147,11 +145,11 @@ impl Elf {
         self.read_up_to(address, len as u64).filter(|bytes| bytes.len() == len)
     }
 
-    /// The unused addresses between the end of an executable segment and the end of its page: the largest such
-    /// stretch, if there are several.
+    /// The unused addresses between the end of an executable segment and the end of its page. If several
+    /// segments have such a range, this is the largest.
     pub fn text_slack(&self) -> Option<Range<u64>> {
         let is_unused = |slack: &Range<u64>| {
-            // A segment that starts in the same page is mapped over it.
+            // A segment that starts in the same page is mapped over the unused range.
             self.loads().all(|other| !slack.contains(&other.address))
         };
         (self.loads().filter(|segment| segment.executable).take(16))
@@ -169,7 +167,7 @@ impl Elf {
         }
     }
 
-    /// Where the kernel or the loader starts it.
+    /// The address of the entry point.
     pub(crate) fn entry(&self) -> u64 {
         self.header.e_entry.get(Le)
     }
@@ -182,7 +180,7 @@ impl Elf {
             .map(|segment| segment.address)
     }
 
-    /// The pages that the loader maps.
+    /// The addresses from the first page that the loader maps to the end of the last.
     pub(crate) fn span(&self) -> Range<u64> {
         let pages = self.loads().map(Segment::pages);
         pages.reduce(|all, one| all.start.min(one.start)..all.end.max(one.end)).unwrap_or_default()

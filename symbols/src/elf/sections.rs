@@ -1,4 +1,4 @@
-//! Sections. The loader needs none, so a file may have lost them.
+//! Sections. The loader does not use section headers, so a working file may have none.
 
 use std::ops::Range;
 

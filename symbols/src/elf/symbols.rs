@@ -10,12 +10,12 @@ use super::Elf;
 
 pub(super) const MAX_SYMBOLS: u64 = 1 << 24;
 pub(super) const MAX_NAME: u64 = 64 << 10;
-/// Names may overlap in a string table, so its size does not bound their total. This does.
+/// Bounds the total length of the names that are read. StringTableReader may overlap, so the string table's size is no bound.
 const MAX_NAME_BYTES: u64 = 1 << 30;
 const SYMBOLS_PER_READ: u64 = 8192;
 const STRING_BYTES_PER_READ: u64 = 256 << 10;
-/// How much of a name [`Elf::functions_starting`] shows before it reads the rest.
-const START: u64 = 16;
+/// How many bytes of a name [`Elf::functions_starting`] tests before reading the rest.
+const PREFIX_LENGTH: u64 = 16;
 
 /// A function that a file defines.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
@@ -32,7 +32,7 @@ pub struct Function {
 
 /// The file offsets of a symbol table and of its names.
 #[derive(Clone)]
-pub(super) struct Table {
+pub(super) struct SymbolTable {
     pub(super) symbols: Range<u64>,
     pub(super) strings: Range<u64>,
     pub(super) dynamic: bool,
@@ -47,7 +47,7 @@ pub(super) struct Symbol {
 }
 
 impl Symbol {
-    pub(super) fn named(&self, name: &str, table: &Table) -> Function {
+    pub(super) fn named(&self, name: &str, table: &SymbolTable) -> Function {
         let exported = table.dynamic && self.global;
         Function { name: name.to_owned(), address: self.address, size: self.size, exported }
     }
@@ -60,16 +60,17 @@ impl Elf {
         self.functions_starting(|_| true, wanted)
     }
 
-    /// The same, of the names whose first 16 bytes are `promising`. A shorter name is followed there by a zero and
-    /// by other names. C++ names run to kilobytes, so this saves most of the work.
+    /// Like [`Elf::functions`], but reads a name only if `prefix_matches` accepts its first 16 bytes. For a shorter
+    /// name those bytes include a zero and the start of the next name. C++ names run to kilobytes, so the test saves
+    /// most of the work.
     pub fn functions_starting(
         &self,
-        promising: impl Fn(&[u8]) -> bool,
+        prefix_matches: impl Fn(&[u8]) -> bool,
         wanted: impl Fn(&str) -> bool,
     ) -> Vec<Function> {
         let mut functions = Vec::new();
         for table in self.tables() {
-            self.collect_functions(&table, &promising, &wanted, &mut functions);
+            self.collect_functions(&table, &prefix_matches, &wanted, &mut functions);
         }
         functions.sort_unstable_by(|a, b| {
             (a.address, &a.name, b.exported, b.size).cmp(&(b.address, &b.name, a.exported, a.size))
@@ -78,13 +79,13 @@ impl Elf {
         functions
     }
 
-    pub(super) fn tables(&self) -> impl Iterator<Item = Table> {
+    pub(super) fn tables(&self) -> impl Iterator<Item = SymbolTable> {
         let dynamic = self.section_table(elf::SHT_DYNSYM).or_else(|| self.dynamic_table());
         dynamic.into_iter().chain(self.section_table(elf::SHT_SYMTAB))
     }
 
     /// The defined functions of `table`, as far as it can be read.
-    pub(super) fn symbols(&self, table: &Table) -> Vec<Symbol> {
+    pub(super) fn symbols(&self, table: &SymbolTable) -> Vec<Symbol> {
         let entry = size_of::<Sym64<Le>>() as u64;
         let count =
             (table.symbols.end.min(self.size).saturating_sub(table.symbols.start) / entry).min(MAX_SYMBOLS);
@@ -110,22 +111,23 @@ impl Elf {
         symbols
     }
 
-    fn section_table(&self, kind: SectionType) -> Option<Table> {
+    fn section_table(&self, kind: SectionType) -> Option<SymbolTable> {
         let sections = &self.sections().headers;
         let symbols = sections.iter().find(|section| section.sh_type.get(Le) == kind)?;
         let strings = sections.get(symbols.sh_link.get(Le) as usize)?;
         let dynamic = kind == elf::SHT_DYNSYM;
-        Some(Table { symbols: self.offsets_of(symbols)?, strings: self.offsets_of(strings)?, dynamic })
+        Some(SymbolTable { symbols: self.offsets_of(symbols)?, strings: self.offsets_of(strings)?, dynamic })
     }
 
     fn collect_functions(
         &self,
-        table: &Table,
-        promising: &impl Fn(&[u8]) -> bool,
+        table: &SymbolTable,
+        prefix_matches: &impl Fn(&[u8]) -> bool,
         wanted: &impl Fn(&str) -> bool,
         found: &mut Vec<Function>,
     ) {
-        // Sorting a million symbols by their names' places would take longer than reading the names.
+        // Group the symbols by the window of the string table that holds their name, so that each window is read
+        // once. Sorting a million symbols by offset would take longer than reading the names.
         let mut by_window: Vec<Vec<Symbol>> = Vec::new();
         for symbol in self.symbols(table) {
             let window = (u64::from(symbol.name) / STRING_BYTES_PER_READ) as usize;
@@ -134,11 +136,12 @@ impl Elf {
             }
             by_window[window].push(symbol);
         }
-        let mut names = Names { elf: self, table: table.strings.clone(), start: 0, window: Vec::new() };
+        let mut names =
+            StringTableReader { elf: self, table: table.strings.clone(), start: 0, window: Vec::new() };
         let mut budget = self.size.saturating_mul(16).min(MAX_NAME_BYTES);
         for symbol in by_window.into_iter().flatten() {
             let offset = table.strings.start + u64::from(symbol.name);
-            if names.bytes(offset, START).is_some_and(|start| !promising(start)) {
+            if names.bytes(offset, PREFIX_LENGTH).is_some_and(|start| !prefix_matches(start)) {
                 continue;
             }
             let name = names.at(offset);
@@ -157,15 +160,16 @@ pub(super) fn without_version(name: &[u8]) -> Option<&str> {
     str::from_utf8(name).ok()?.split('@').next().filter(|name| !name.is_empty())
 }
 
-/// A window that moves over a string table in whole steps, and reaches as far into the next as it is asked to.
-struct Names<'elf> {
+/// Reads a string table through a window. The window starts at a multiple of [`STRING_BYTES_PER_READ`], and extends
+/// past the next multiple far enough to hold a name that crosses it.
+struct StringTableReader<'elf> {
     elf: &'elf Elf,
     table: Range<u64>,
     start: u64,
     window: Vec<u8>,
 }
 
-impl Names<'_> {
+impl StringTableReader<'_> {
     fn at(&mut self, offset: u64) -> Option<&[u8]> {
         CStr::from_bytes_until_nul(self.bytes(offset, MAX_NAME + 1)?).ok().map(CStr::to_bytes)
     }

@@ -1,5 +1,5 @@
-//! Finds separate debug files where gdb would, under the target's root and then ours. A file counts only if its
-//! build id or checksum matches, since another build's lines would be believed.
+//! Finds separate debug files where gdb would, under the target's root directory and then under cuspy's. A file is
+//! used only if its build id or checksum matches, because another build's file would give wrong lines.
 
 use std::ffi::{CStr, OsStr};
 use std::io::Read;
@@ -13,13 +13,13 @@ const DEBUG_ROOT: &str = "/usr/lib/debug";
 const MAX_LINK: u64 = 8192;
 const MAX_CHECKSUMMED: u64 = 1 << 30;
 
-pub(super) struct Found {
+pub(super) struct DebugFile {
     pub(super) elf: Elf,
     pub(super) path: PathBuf,
 }
 
 /// The file that holds what was stripped from `module`.
-pub(super) fn find(space: &AddressSpace, module: &Module) -> Option<Found> {
+pub(super) fn find(space: &AddressSpace, module: &Module) -> Option<DebugFile> {
     let id = module.elf.build_id();
     let mut paths: Vec<PathBuf> = id.and_then(build_id_path).into_iter().collect();
     let mut checksum = None;
@@ -37,23 +37,23 @@ pub(super) fn find(space: &AddressSpace, module: &Module) -> Option<Found> {
     })
 }
 
-/// The file into which `dwz` moved what `elf`, found at `path`, shares with the rest of its package.
+/// The supplementary file of `elf`, whose own path is `path`. `dwz` moves the DWARF that several files share there.
 pub(super) fn supplement(space: &AddressSpace, elf: &Elf, path: &Path) -> Option<Elf> {
     let (name, id) = link(elf, ".gnu_debugaltlink")?;
     let paths = [path.parent()?.join(name), build_id_path(&id)?];
     first_match(space, &paths, |candidate| candidate.build_id() == Some(&id)).map(|found| found.elf)
 }
 
-fn first_match(space: &AddressSpace, paths: &[PathBuf], matches: impl Fn(&Elf) -> bool) -> Option<Found> {
+fn first_match(space: &AddressSpace, paths: &[PathBuf], matches: impl Fn(&Elf) -> bool) -> Option<DebugFile> {
     space.root().into_iter().chain(&Root::own()).find_map(|root| {
         paths.iter().find_map(|path| {
             let elf = Elf::open_unloadable(root.open(path)?).ok()?;
-            matches(&elf).then(|| Found { elf, path: path.clone() })
+            matches(&elf).then(|| DebugFile { elf, path: path.clone() })
         })
     })
 }
 
-/// A section that holds a file name and then something that identifies the file.
+/// Splits a link section into the file name and the checksum or build id that follows the name.
 fn link(elf: &Elf, section: &str) -> Option<(PathBuf, Vec<u8>)> {
     let contents = elf.contents(&elf.section(section)?, MAX_LINK)?;
     let name = CStr::from_bytes_until_nul(&contents).ok()?.to_bytes();

@@ -5,15 +5,22 @@ use std::sync::{Arc, Mutex, PoisonError};
 
 use gimli::SectionId;
 
-use super::Place;
-use super::paged::{Budget, Paged};
+use super::paged::{Budget, PagedReader};
 use crate::demangle;
 use crate::elf::Elf;
 
 const MAX_INLINED: usize = 64;
 
+/// A function and a line in it, as far as they are known.
+#[derive(Default)]
+pub(super) struct SourceLocation {
+    pub(super) function: Option<String>,
+    pub(super) file: Option<String>,
+    pub(super) line: Option<u32>,
+}
+
 pub(super) struct Dwarf {
-    context: Mutex<addr2line::Context<Paged>>,
+    context: Mutex<addr2line::Context<PagedReader>>,
     budget: Arc<Budget>,
 }
 
@@ -27,36 +34,36 @@ impl Dwarf {
         Some(Dwarf { context: Mutex::new(addr2line::Context::from_dwarf(dwarf).ok()?), budget })
     }
 
-    /// The places at `address`, innermost first.
-    pub(super) fn places(&self, address: u64) -> Vec<Place> {
+    /// The source location of `address` in each inlined function, innermost first, and last in the containing function.
+    pub(super) fn locations(&self, address: u64) -> Vec<SourceLocation> {
         let context = self.context.lock().unwrap_or_else(PoisonError::into_inner);
         self.budget.renew();
-        let mut places = Vec::new();
-        let Ok(mut frames) = context.find_frames(address).skip_all_loads() else { return places };
+        let mut locations = Vec::new();
+        let Ok(mut frames) = context.find_frames(address).skip_all_loads() else { return locations };
         while let Ok(Some(frame)) = frames.next() {
             let function = frame.function.as_ref().and_then(|function| function.raw_name().ok());
-            // Over the limit, each replaces the last, so that the outermost still ends the list.
-            places.truncate(MAX_INLINED);
-            places.push(Place {
+            // Past the limit each frame replaces the previous frame, so that the list still ends with the outermost.
+            locations.truncate(MAX_INLINED);
+            locations.push(SourceLocation {
                 function: function.map(|name| demangle::qualified(&name)),
                 file: frame.location.as_ref().and_then(|location| location.file).map(str::to_owned),
                 line: frame.location.and_then(|location| location.line),
             });
         }
-        places
+        locations
     }
 }
 
-fn sections(elf: &Elf, budget: &Arc<Budget>) -> Option<gimli::Dwarf<Paged>> {
+fn sections(elf: &Elf, budget: &Arc<Budget>) -> Option<gimli::Dwarf<PagedReader>> {
     elf.section(".debug_info").or_else(|| elf.section(".debug_str"))?;
     let file = Arc::new(elf.file().try_clone().ok()?);
     let Ok(dwarf) = gimli::Dwarf::load(|id| {
         use SectionId::{DebugLoc, DebugLocLists, DebugMacinfo, DebugMacro, DebugNames, DebugTypes};
-        // These are large, and would be decompressed for nothing.
+        // These sections are large, and names and lines do not need them.
         let unused =
             matches!(id, DebugLoc | DebugLocLists | DebugMacinfo | DebugMacro | DebugNames | DebugTypes);
         let section = elf.section(id.name()).filter(|_| !unused);
-        Ok::<_, Infallible>(Paged::new(elf, &file, section, budget))
+        Ok::<_, Infallible>(PagedReader::new(elf, &file, section, budget))
     });
     Some(dwarf)
 }

@@ -1,4 +1,4 @@
-//! Turns addresses into functions, files and lines, so that a stack explains itself once the binaries are gone.
+//! Turns addresses into functions, files and lines, so that a stored stack can be read without the binaries.
 
 mod debug_file;
 mod dwarf;
@@ -8,31 +8,24 @@ use std::sync::{Arc, OnceLock};
 
 pub use cuspy_format::snapshot::NativeFrame as Frame;
 
-use self::dwarf::Dwarf;
+use self::debug_file::DebugFile;
+use self::dwarf::{Dwarf, SourceLocation};
+use crate::cache::CacheByAddress;
 use crate::demangle;
 use crate::elf::{Elf, Function};
-use crate::memo::Memo;
 use crate::space::{AddressSpace, Module};
 use crate::unwind::RawFrame;
 
-/// A place in the source.
+/// The debug information of one file, and the addresses that have been resolved in the file.
 #[derive(Default)]
-struct Place {
-    function: Option<String>,
-    file: Option<String>,
-    line: Option<u32>,
-}
-
-/// What naming has learned about one file.
-#[derive(Default)]
-pub(crate) struct Tables {
-    debug_file: OnceLock<Option<Box<debug_file::Found>>>,
+struct NameCache {
+    debug_file: OnceLock<Option<Box<DebugFile>>>,
     dwarf: OnceLock<Option<Dwarf>>,
-    places: Memo<Arc<[Place]>, 8192>,
+    locations: CacheByAddress<Arc<[SourceLocation]>, 8192>,
 }
 
-/// Names `raw`: the functions inlined at its address, innermost first, then the one that holds them. There is
-/// always at least one frame.
+/// Gives a frame for each function that is inlined at the address of `raw`, innermost first, and then a frame for the
+/// function that contains them. There is always at least one frame.
 pub fn resolve(space: &AddressSpace, raw: &RawFrame) -> Vec<Frame> {
     let mut bare = Frame { address: raw.address, guessed: raw.guessed, ..Frame::default() };
     let Some(module) = space.image_at(raw.instruction()) else {
@@ -45,12 +38,12 @@ pub fn resolve(space: &AddressSpace, raw: &RawFrame) -> Vec<Frame> {
     bare.module = Some(module.path.to_string_lossy().into_owned());
     bare.offset = raw.address.wrapping_sub(module.bias);
     let address = raw.instruction().wrapping_sub(module.bias);
-    let places = module.elf.naming.places.get_or(address, || places(space, module, address).into());
-    let frames = places.iter().enumerate().map(|(index, place)| Frame {
-        function: place.function.clone(),
-        file: place.file.clone(),
-        line: place.line,
-        inlined: index + 1 < places.len(),
+    let locations = cache(module).locations.get_or(address, || locations(space, module, address).into());
+    let frames = locations.iter().enumerate().map(|(index, location)| Frame {
+        function: location.function.clone(),
+        file: location.file.clone(),
+        line: location.line,
+        inlined: index + 1 < locations.len(),
         ..bare.clone()
     });
     frames.collect()
@@ -65,35 +58,40 @@ impl AddressSpace {
     }
 }
 
-fn places(space: &AddressSpace, module: &Module, address: u64) -> Vec<Place> {
+fn cache(module: &Module) -> &NameCache {
+    module.elf.caches.get()
+}
+
+fn locations(space: &AddressSpace, module: &Module, address: u64) -> Vec<SourceLocation> {
     let load = |elf: &Elf, path| Dwarf::load(elf, debug_file::supplement(space, elf, path).as_ref());
-    let dwarf = module.elf.naming.dwarf.get_or_init(|| {
-        // Every stack passes through the C library, nobody needs its lines, and unpacking them takes long.
+    let dwarf = cache(module).dwarf.get_or_init(|| {
+        // Skip the C library and the loader: every stack passes through them, their lines explain no hang, and
+        // their debug sections are slow to decompress.
         let is_wanted =
             !module.elf.soname().is_some_and(|name| name.starts_with("libc.") || name.starts_with("ld-"));
-        let from_separate = || separate(space, module).and_then(|it| load(&it.elf, &it.path));
+        let from_separate = || separate_debug_file(space, module).and_then(|it| load(&it.elf, &it.path));
         is_wanted.then(|| load(&module.elf, &module.path).or_else(from_separate))?
     });
-    let mut places = dwarf.as_ref().map(|dwarf| dwarf.places(address)).unwrap_or_default();
-    let mut outermost = places.pop().unwrap_or_default();
-    // The symbol is the name that callers know; DWARF has the one in the source, such as `__libc_recvmsg`.
+    let mut locations = dwarf.as_ref().map(|dwarf| dwarf.locations(address)).unwrap_or_default();
+    let mut outermost = locations.pop().unwrap_or_default();
+    // Prefer the symbol, which is the name that callers use. DWARF may have an internal name: `__libc_recvmsg`.
     if let Some(function) = function_at(space, module, address) {
         outermost.function = Some(demangle::qualified(without_clone_suffix(&function.name)));
     }
-    places.push(outermost);
-    places
+    locations.push(outermost);
+    locations
 }
 
-/// Compilers give a piece or a specialised copy of a function its name and a suffix.
+/// Compilers name a split-off part or a specialised copy of a function by adding a suffix to the function's name.
 fn without_clone_suffix(symbol: &str) -> &str {
     let suffixes = [".cold", ".constprop.", ".isra.", ".llvm.", ".lto_priv.", ".part."];
     &symbol[..suffixes.iter().filter_map(|suffix| symbol.find(suffix)).min().unwrap_or(symbol.len())]
 }
 
 fn function_at(space: &AddressSpace, module: &Module, address: u64) -> Option<Function> {
-    module.elf.function_at(address).or_else(|| separate(space, module)?.elf.function_at(address))
+    module.elf.function_at(address).or_else(|| separate_debug_file(space, module)?.elf.function_at(address))
 }
 
-fn separate<'a>(space: &AddressSpace, module: &'a Module) -> Option<&'a debug_file::Found> {
-    module.elf.naming.debug_file.get_or_init(|| debug_file::find(space, module).map(Box::new)).as_deref()
+fn separate_debug_file<'a>(space: &AddressSpace, module: &'a Module) -> Option<&'a DebugFile> {
+    cache(module).debug_file.get_or_init(|| debug_file::find(space, module).map(Box::new)).as_deref()
 }

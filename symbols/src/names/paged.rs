@@ -17,12 +17,13 @@ use crate::elf::{Elf, Section};
 
 const PAGE_SHIFT: u32 = 14;
 const MAX_SECTION: u64 = 16 << 30;
-/// Section contents held for one file.
+/// The most bytes of sections that are kept in memory for one file.
 const MAX_HELD: usize = 128 << 20;
-/// Bytes parsed to index a file, or to answer one question. This bounds the time, and what the parser builds.
+/// The most bytes that are parsed to index a file, or to look up one address. This bounds the parser's time and memory.
 const MAX_PARSED: usize = 64 << 20;
 
-/// What is left to spend. Only one thread at a time parses a file.
+/// The bytes that remain of [`MAX_HELD`] and [`MAX_PARSED`]. Updates need not be atomic, because only one thread at a
+/// time parses a file.
 pub(super) struct Budget {
     held: AtomicUsize,
     parsed: AtomicUsize,
@@ -33,7 +34,7 @@ impl Budget {
         Budget { held: MAX_HELD.into(), parsed: MAX_PARSED.into() }
     }
 
-    /// Starts on a new question.
+    /// Resets the parsing budget for the next lookup.
     pub(super) fn renew(&self) {
         self.parsed.store(MAX_PARSED, Relaxed);
     }
@@ -56,7 +57,7 @@ struct Pages {
 }
 
 impl Pages {
-    /// The bytes from `position` to the end of its page: at least one.
+    /// The bytes from `position` to the end of its page. The slice is never empty.
     fn from(&self, position: usize) -> Option<&[u8]> {
         let start = position >> self.shift << self.shift;
         let page = self.pages.get(position >> self.shift)?.get_or_init(|| {
@@ -69,15 +70,15 @@ impl Pages {
     }
 }
 
-/// A stretch of a section.
+/// A range of a section, which gimli can read.
 #[derive(Clone)]
-pub(super) struct Paged {
+pub(super) struct PagedReader {
     pages: Arc<Pages>,
     start: usize,
     end: usize,
 }
 
-impl Paged {
+impl PagedReader {
     /// A section that is missing or too large is empty.
     pub(super) fn new(elf: &Elf, file: &Arc<File>, section: Option<Section>, budget: &Arc<Budget>) -> Self {
         let (file, budget) = (Arc::clone(file), Arc::clone(budget));
@@ -98,19 +99,19 @@ impl Paged {
             }
             _ => {}
         }
-        Paged { start: 0, end: pages.size, pages: Arc::new(pages) }
+        PagedReader { start: 0, end: pages.size, pages: Arc::new(pages) }
     }
 
     fn exhausted(&self) -> Error {
         Error::UnexpectedEof(self.offset_id())
     }
 
-    /// The position `length` bytes on.
+    /// The position `length` bytes after the start, if the range is that long.
     fn after(&self, length: usize) -> Result<usize> {
         if length <= self.len() { Ok(self.start + length) } else { Err(self.exhausted()) }
     }
 
-    /// Up to `limit` bytes at `position`, and at least one.
+    /// Up to `limit` bytes at `position`, stopping at the end of the page.
     fn piece(&self, position: usize, limit: usize) -> Result<&[u8]> {
         let bytes = self.pages.from(position).ok_or_else(|| self.exhausted())?;
         Ok(&bytes[..bytes.len().min(limit)])
@@ -121,7 +122,7 @@ impl Paged {
     }
 }
 
-impl Reader for Paged {
+impl Reader for PagedReader {
     type Endian = LittleEndian;
     type Offset = usize;
 
@@ -174,7 +175,7 @@ impl Reader for Paged {
     }
 
     fn split(&mut self, length: usize) -> Result<Self> {
-        let head = Paged { end: self.after(length)?, ..self.clone() };
+        let head = PagedReader { end: self.after(length)?, ..self.clone() };
         self.start = head.end;
         Ok(head)
     }
@@ -207,8 +208,8 @@ impl Reader for Paged {
     }
 }
 
-impl fmt::Debug for Paged {
+impl fmt::Debug for PagedReader {
     fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(formatter, "Paged({:#x}..{:#x})", self.start, self.end)
+        write!(formatter, "PagedReader({:#x}..{:#x})", self.start, self.end)
     }
 }

@@ -1,8 +1,8 @@
 //! Where in a function to put its probe.
 //!
 //! The kernel emulates a few kinds of probed instruction and single-steps the rest, which costs about eight
-//! times as much in a virtual machine. So a probe moves to an emulated instruction wherever it would see there
-//! just what it would see at the start: the same arguments, stack pointer and return address, once per call.
+//! times as much in a virtual machine. So a probe moves to an emulated instruction if the result is the same
+//! as at the function's start: one hit per call, with the same arguments, stack pointer and return address.
 
 mod x86_64;
 
@@ -15,8 +15,8 @@ pub struct Site {
     pub emulated: bool,
 }
 
-/// Chooses the site for the function at `address`. `code` must be the whole of it, because a branch near its
-/// end can rule a site out.
+/// Chooses the site for the function at `address`. `code` must be the whole function, because a branch near
+/// the end can rule a site out.
 pub fn choose(code: &[u8], address: u64) -> Site {
     match x86_64::later_site(code, address) {
         Some(offset) => Site { offset, emulated: true },

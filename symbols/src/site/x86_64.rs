@@ -8,8 +8,8 @@ use iced_x86::{
 /// How far into a function a probe may move, in instructions.
 const MAX_SKIPPED: usize = 8;
 
-/// Whether the kernel emulates the instruction that `code` starts with. It refuses branches with most prefixes,
-/// and emulates long nops only from Linux 6.16, so neither counts.
+/// Whether the kernel emulates the instruction that `code` starts with. Branches with a prefix do not count,
+/// because the kernel refuses most prefixes. Long nops do not count, because only Linux 6.16 and later emulate them.
 pub(super) fn is_emulated(code: &[u8]) -> bool {
     matches!(
         code,
@@ -21,7 +21,7 @@ pub(super) fn is_emulated(code: &[u8]) -> bool {
     )
 }
 
-/// The offset of an emulated instruction after the first that can stand in for the function's start.
+/// The offset of a later, emulated instruction where a probe is equivalent to a probe at the function's start.
 pub(super) fn later_site(code: &[u8], address: u64) -> Option<u64> {
     address.checked_add(code.len() as u64)?;
     if is_emulated(code) {
@@ -65,7 +65,7 @@ fn is_reached_once(body: &[Instruction], site: &Instruction) -> bool {
         let decoded = || body.binary_search_by_key(&target, Instruction::ip).is_ok();
         target <= first.ip() || target >= last.next_ip() || (target > site.ip() && decoded())
     };
-    // A jump table leads to places with the frame set up, so never to the push that starts setting it up.
+    // The targets of a jump table expect the frame to be set up, so the push that opens the frame is never a target.
     let opens_frame = site.mnemonic() == Mnemonic::Push;
     body.iter().enumerate().all(|(index, instruction)| match instruction.flow_control() {
         _ if instruction.is_invalid() => false,

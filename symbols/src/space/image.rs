@@ -9,7 +9,7 @@ use nix::sys::memfd::{MFdFlags, memfd_create};
 use super::{FileId, Module};
 use crate::elf::Elf;
 use crate::maps::{self, Mapping};
-use crate::unwind::LiveMemory;
+use crate::memory::LiveMemory;
 
 pub(super) const VDSO: &str = "[vdso]";
 

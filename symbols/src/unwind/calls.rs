@@ -1,11 +1,11 @@
-//! Whether a number on the stack can be a given function's return address. A stack is littered with those of
-//! calls that have finished, so it is not enough that it follows a call: that call must lead to the function.
+//! Checks whether a number on the stack can be a given function's return address. A stack holds many stale return
+//! addresses of finished calls. So the number must follow a call instruction, and that call must reach the function.
 
 use std::ops::Range;
 use std::sync::Arc;
 
 use super::walk::Walker;
-use super::x86_64::{self, MAX_CALL, Shape, Target};
+use super::x86_64::{self, FunctionLayout, MAX_CALL, Target};
 use super::{Memory, cfi};
 use crate::space::Module;
 
@@ -13,36 +13,36 @@ use crate::space::Module;
 const MAX_TAIL_CALLS: usize = 2;
 const MAX_EXITS: usize = 32;
 
-/// Whether a call leads to a function.
+/// Whether a call reaches a function, directly or through PLT stubs and tail calls.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub(super) enum Leads {
+pub(super) enum Reaches {
     No,
     Maybe,
     Yes,
 }
 
-/// A function whose bounds are known.
+/// A function in a loaded module, whose start and end are known.
 #[derive(Clone)]
-pub(super) struct Routine<'a> {
+pub(super) struct LoadedFunction<'a> {
     pub(super) module: &'a Module,
     /// Link-time addresses.
     pub(super) range: Range<u64>,
 }
 
-impl Routine<'_> {
+impl LoadedFunction<'_> {
     pub(super) fn start(&self) -> u64 {
         self.range.start.wrapping_add(self.module.bias)
     }
 
-    pub(super) fn shape(&self) -> Option<Arc<Shape>> {
-        cfi::shape(&self.module.elf, &self.range)
+    pub(super) fn layout(&self) -> Option<Arc<FunctionLayout>> {
+        cfi::layout(&self.module.elf, &self.range)
     }
 
-    /// The size of its frame at the run-time `address`, return address included.
+    /// The size of the function's frame at the run-time `address`, return address included.
     pub(super) fn depth_at(&self, address: u64) -> Option<u64> {
-        // The cold piece of a function starts with the frame already made.
+        // The `.cold` part of a function starts with the frame already set up, so its code does not give the size.
         let is_whole = cfi::row(&self.module.elf, self.range.start).is_none_or(|row| row.is_entry());
-        self.shape().filter(|_| is_whole)?.depth_at(address.wrapping_sub(self.module.bias))
+        self.layout().filter(|_| is_whole)?.depth_at(address.wrapping_sub(self.module.bias))
     }
 
     fn contains(&self, address: u64) -> bool {
@@ -51,22 +51,22 @@ impl Routine<'_> {
 }
 
 impl<'a> Walker<'a> {
-    pub(super) fn routine_at(&self, address: u64) -> Option<Routine<'a>> {
+    pub(super) fn function_at(&self, address: u64) -> Option<LoadedFunction<'a>> {
         let module = self.space.image_at(address)?;
         let address = address.wrapping_sub(module.bias);
         let by_cfi = cfi::row(&module.elf, address).map(|row| row.function.clone());
         let by_symbol =
             || module.elf.function_at(address).map(|f| f.address..f.address.saturating_add(f.size));
-        Some(Routine { module, range: by_cfi.or_else(by_symbol)? })
+        Some(LoadedFunction { module, range: by_cfi.or_else(by_symbol)? })
     }
 
     /// Whether `callee`, or any function if that is unknown, can return to `address`.
-    pub(super) fn can_return_to(&mut self, address: u64, callee: Option<&Routine>) -> bool {
+    pub(super) fn can_return_to(&mut self, address: u64, callee: Option<&LoadedFunction>) -> bool {
         if !self.is_code(address) {
             return false;
         }
         match (self.call_before(address), callee) {
-            (Some(call), Some(callee)) => self.leads(call, callee) != Leads::No,
+            (Some(call), Some(callee)) => self.reaches(call, callee) != Reaches::No,
             (Some(_), None) => true,
             (None, _) => self.is_sigreturn(address),
         }
@@ -87,8 +87,8 @@ impl<'a> Walker<'a> {
         self.code(address, x86_64::SIGRETURN.len() as u64).is_some_and(|code| code == x86_64::SIGRETURN)
     }
 
-    pub(super) fn leads(&mut self, call: Target, callee: &Routine) -> Leads {
-        self.leads_within(call, callee, MAX_TAIL_CALLS)
+    pub(super) fn reaches(&mut self, call: Target, callee: &LoadedFunction) -> Reaches {
+        self.reaches_within(call, callee, MAX_TAIL_CALLS)
     }
 
     /// Where a call ends up, past any PLT stub.
@@ -100,33 +100,35 @@ impl<'a> Walker<'a> {
         }
     }
 
-    fn leads_within(&mut self, call: Target, callee: &Routine, tail_calls: usize) -> Leads {
+    fn reaches_within(&mut self, call: Target, callee: &LoadedFunction, tail_calls: usize) -> Reaches {
         if matches!(call, Target::Direct(target) if callee.contains(target)) {
-            return Leads::Yes;
+            return Reaches::Yes;
         }
-        let Some(destination) = self.destination(call).filter(|_| self.spend()) else { return Leads::Maybe };
+        let Some(destination) = self.destination(call).filter(|_| self.take_step()) else {
+            return Reaches::Maybe;
+        };
         if callee.contains(destination) {
-            return Leads::Yes;
+            return Reaches::Yes;
         }
-        let Some(other) = self.routine_at(destination) else { return Leads::Maybe };
-        match other.shape() {
-            Some(shape) if shape.exits.is_empty() => Leads::No,
-            Some(shape) if tail_calls > 0 && shape.exits.len() <= MAX_EXITS => {
-                // A function's cold piece jumps back into its middle, which is no tail call.
+        let Some(other) = self.function_at(destination) else { return Reaches::Maybe };
+        match other.layout() {
+            Some(layout) if layout.exits.is_empty() => Reaches::No,
+            Some(layout) if tail_calls > 0 && layout.exits.len() <= MAX_EXITS => {
+                // A function's `.cold` part jumps back into the middle of the function, which is not a tail call.
                 let is_call = |exit: &&Target| match **exit {
                     Target::Direct(to) => cfi::row(&other.module.elf, to).is_none_or(|row| row.is_entry()),
                     _ => true,
                 };
-                let mut best = Leads::No;
-                for exit in &shape.exits {
+                let mut best = Reaches::No;
+                for exit in &layout.exits {
                     let moved = exit.moved(other.module.bias);
                     if is_call(&exit) || matches!(moved, Target::Direct(to) if callee.contains(to)) {
-                        best = best.max(self.leads_within(moved, callee, tail_calls - 1));
+                        best = best.max(self.reaches_within(moved, callee, tail_calls - 1));
                     }
                 }
                 best
             }
-            _ => Leads::Maybe,
+            _ => Reaches::Maybe,
         }
     }
 
@@ -142,7 +144,7 @@ impl<'a> Walker<'a> {
         self.space.mapping_at(address).is_some_and(|mapping| mapping.executable)
     }
 
-    /// Code comes from the file, where no breakpoint has changed it.
+    /// Reads code from the module's file, because the copy in memory may contain breakpoints.
     fn code(&self, address: u64, length: u64) -> Option<Vec<u8>> {
         let module = self.space.image_at(address)?;
         module.elf.read_up_to(address.wrapping_sub(module.bias), length)

@@ -1,57 +1,55 @@
 //! Finds the call frame information for an address.
 //!
-//! A large library has tens of megabytes of it and a stack needs a few entries, so the index in `.eh_frame_hdr`
-//! is searched in the file and single entries are read. Only a file without that index has its tables read whole.
+//! A large library has tens of megabytes of CFI and a stack needs a few entries, so the index in `.eh_frame_hdr`
+//! is searched in the file and single entries are read. Only a file without that index has its sections read whole.
 
 use std::ops::Range;
 use std::sync::{Arc, OnceLock};
 
-use gimli::{
-    BaseAddresses, CieOrFde, DebugFrame, EhFrame, EndianSlice, LittleEndian, UnwindContext, UnwindSection,
-};
+use gimli::{BaseAddresses, CieOrFde, DebugFrame, EhFrame, LittleEndian, UnwindContext, UnwindSection};
 
-use super::row::Row;
-use super::x86_64::Shape;
+use super::row::{Bytes, Row};
+use super::x86_64::FunctionLayout;
+use crate::cache::CacheByAddress;
 use crate::elf::Elf;
-use crate::memo::Memo;
-
-pub(super) type Bytes<'a> = EndianSlice<'a, LittleEndian>;
 
 const MAX_ENTRY: u32 = 1 << 20;
 const MAX_SECTION: u64 = 64 << 20;
 const MAX_FUNCTION: u64 = 256 << 10;
-/// Version 1, with the encodings that every linker uses: 32-bit numbers, relative to the header in the table.
+/// The start of `.eh_frame_hdr` as every linker writes it: version 1, 32-bit numbers, and a table whose addresses are
+/// relative to the header.
 const HEADER_FORMAT: [u8; 4] = [1, 0x1b, 0x03, 0x3b];
 
-/// What unwinding has learned about one file. Addresses are link-time ones.
+/// The call frame information and the decoded functions of one file. Addresses are link-time ones.
 #[derive(Default)]
-pub(crate) struct Tables {
+struct UnwindCache {
     index: OnceLock<Option<Index>>,
-    eh_frame: OnceLock<Option<Whole>>,
-    debug_frame: OnceLock<Option<Whole>>,
-    rows: Memo<Option<Arc<Row>>, 8192>,
-    shapes: Memo<Option<Arc<Shape>>, 256>,
+    eh_frame: OnceLock<Option<UnindexedSection>>,
+    debug_frame: OnceLock<Option<UnindexedSection>>,
+    rows: CacheByAddress<Option<Arc<Row>>, 8192>,
+    layouts: CacheByAddress<Option<Arc<FunctionLayout>>, 256>,
 }
 
+/// The row of call frame information that applies at `address`.
 pub(super) fn row(elf: &Elf, address: u64) -> Option<Arc<Row>> {
-    let tables = &elf.unwinding;
-    let from_eh_frame = || match tables.index.get_or_init(|| Index::read(elf)) {
+    let cache: &UnwindCache = elf.caches.get();
+    let from_eh_frame = || match cache.index.get_or_init(|| Index::read(elf)) {
         Some(index) => index.row(elf, address),
         None => {
-            let whole = tables.eh_frame.get_or_init(|| Whole::read(elf, Kind::Eh));
-            whole.as_ref()?.row(address)
+            let section = cache.eh_frame.get_or_init(|| UnindexedSection::read(elf, Kind::Eh));
+            section.as_ref()?.row(address)
         }
     };
     let from_debug_frame =
-        || tables.debug_frame.get_or_init(|| Whole::read(elf, Kind::Debug)).as_ref()?.row(address);
-    tables.rows.get_or(address, || from_eh_frame().or_else(from_debug_frame).map(Arc::new))
+        || cache.debug_frame.get_or_init(|| UnindexedSection::read(elf, Kind::Debug)).as_ref()?.row(address);
+    cache.rows.get_or(address, || from_eh_frame().or_else(from_debug_frame).map(Arc::new))
 }
 
 /// The decoded code of `function`.
-pub(super) fn shape(elf: &Elf, function: &Range<u64>) -> Option<Arc<Shape>> {
-    elf.unwinding.shapes.get_or(function.start, || {
+pub(super) fn layout(elf: &Elf, function: &Range<u64>) -> Option<Arc<FunctionLayout>> {
+    elf.caches.get::<UnwindCache>().layouts.get_or(function.start, || {
         let size = function.end.checked_sub(function.start).filter(|&size| size <= MAX_FUNCTION)?;
-        Some(Arc::new(Shape::of(&elf.read(function.start, size as usize)?, function.start)))
+        Some(Arc::new(FunctionLayout::of(&elf.read(function.start, size as usize)?, function.start)))
     })
 }
 
@@ -85,7 +83,8 @@ impl Index {
         let mut section =
             entry(elf, (fde_address + 4).checked_sub(u32::from_le_bytes(*cie_pointer).into())?)?;
 
-        // Make a section of just these two, placed so that the function's entry keeps its address.
+        // gimli parses sections, so build a section from the common entry (CIE) and the function's entry (FDE). The
+        // FDE has relative pointers, so the section's base is chosen to keep the FDE at its real address.
         let fde_offset = section.len();
         *cie_pointer = (fde_offset as u32 + 4).to_le_bytes();
         section.append(&mut fde);
@@ -109,8 +108,8 @@ enum Kind {
     Debug,
 }
 
-/// A section with no index of its own.
-struct Whole {
+/// `.eh_frame` or `.debug_frame`, read whole and indexed here because the file has no index for it.
+struct UnindexedSection {
     kind: Kind,
     bytes: Vec<u8>,
     bases: BaseAddresses,
@@ -118,7 +117,7 @@ struct Whole {
     entries: Vec<(u64, usize)>,
 }
 
-impl Whole {
+impl UnindexedSection {
     fn read(elf: &Elf, kind: Kind) -> Option<Self> {
         let section = elf.section(match kind {
             Kind::Eh => ".eh_frame",
@@ -131,7 +130,7 @@ impl Whole {
             Kind::Debug => list(&DebugFrame::new(&bytes, LittleEndian), &bases),
         };
         entries.sort_unstable();
-        Some(Whole { kind, bytes, bases, entries })
+        Some(UnindexedSection { kind, bytes, bases, entries })
     }
 
     fn row(&self, address: u64) -> Option<Row> {

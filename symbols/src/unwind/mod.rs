@@ -1,12 +1,12 @@
 //! Native stacks, from a thread's registers and a view of its memory.
 //!
-//! Call frame information does nearly all the work. Three things defeat it: a sleeping thread shows only its
-//! `pc` and `sp`, return probes overwrite return addresses, and some code has none. `walk` fills those gaps
-//! from the code itself where it can, and `scan` searches the stack where it cannot.
+//! Call frame information (CFI) does nearly all the work. CFI is not enough in three cases: a sleeping thread shows
+//! only its `pc` and `sp`, return probes overwrite return addresses, and some code has no CFI. `walk` then works out
+//! the frame from the machine code. If that fails too, `scan` searches the stack, and `calls` checks each candidate.
+//! `walk` and `scan` call each other, because a candidate is tested by unwinding from it.
 
 mod calls;
 mod cfi;
-mod memory;
 mod row;
 mod scan;
 mod walk;
@@ -14,8 +14,7 @@ mod x86_64;
 
 use serde::{Deserialize, Serialize};
 
-pub(crate) use self::cfi::Tables;
-pub use self::memory::{LiveMemory, Memory, StackCopy};
+pub use crate::memory::{LiveMemory, Memory, StackCopy};
 use crate::space::AddressSpace;
 
 /// The most frames that a stack is followed for.
@@ -50,7 +49,7 @@ impl Registers {
 /// A return address that a return probe has overwritten.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct Hijack {
-    /// Its place on the stack: the stack pointer at the function's entry.
+    /// The address of the overwritten stack slot, which is the stack pointer at the function's entry.
     pub slot: u64,
     /// What the slot held.
     pub return_address: u64,
@@ -61,9 +60,9 @@ pub struct Hijack {
 pub struct RawFrame {
     /// A run-time address.
     pub address: u64,
-    /// Whether it is a return address, and so just past the instruction that matters.
+    /// Whether `address` is a return address, and so lies just past the call instruction.
     pub is_return: bool,
-    /// Whether it was found by searching the stack. It may be stale, and frames may be missing before it.
+    /// Whether the frame was found by searching the stack. Such a frame may be stale, and inner frames may be missing.
     pub guessed: bool,
 }
 
@@ -77,13 +76,14 @@ impl RawFrame {
 /// A stack, innermost frame first.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
 pub struct Unwound {
-    /// The frames. The kernel's probe trampoline is never one of them.
+    /// The frames, without those of the kernel's probe trampoline.
     pub frames: Vec<RawFrame>,
     /// Whether the last frame is known to be the thread's first.
     pub complete: bool,
 }
 
-/// The function that `frame` called, past any PLT stub. It has no frame of its own if it jumped to another.
+/// The address of the function that `frame` called, past any PLT stub. After a tail call, that function is missing
+/// from the stack.
 pub fn callee(space: &AddressSpace, frame: &RawFrame, memory: &mut dyn Memory) -> Option<u64> {
     let mut walker = walk::Walker::new(space, memory, &[]);
     let call = walker.call_before(frame.address).filter(|_| frame.is_return)?;
@@ -98,6 +98,6 @@ pub fn unwind(
     hijacks: &[Hijack],
 ) -> Unwound {
     let start = walk::Cursor { registers, is_return: false };
-    let trail = walk::Walker::new(space, memory, hijacks).walk(start, 0);
-    Unwound { frames: trail.frames, complete: trail.end == walk::End::Outermost }
+    let stack = walk::Walker::new(space, memory, hijacks).walk(start, 0);
+    Unwound { frames: stack.frames, complete: stack.end == walk::End::Outermost }
 }

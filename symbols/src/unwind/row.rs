@@ -3,13 +3,14 @@
 use std::ops::Range;
 
 use gimli::{
-    CfaRule, Encoding, EvaluationResult, Expression, Format, LittleEndian, RegisterRule, UnwindExpression,
-    UnwindSection, UnwindTableRow, Value,
+    CfaRule, Encoding, EndianSlice, EvaluationResult, Expression, Format, LittleEndian, RegisterRule,
+    UnwindExpression, UnwindSection, UnwindTableRow, Value,
 };
 
-use super::cfi::Bytes;
 use super::x86_64::{CALLEE_SAVED, PC, SP};
 use super::{Memory, Registers};
+
+pub(super) type Bytes<'a> = EndianSlice<'a, LittleEndian>;
 
 const MAX_EXPRESSION_STEPS: u32 = 256;
 const MAX_EXPRESSION_BYTES: usize = 256;
@@ -27,7 +28,7 @@ enum Rule {
     Is(Formula),
 }
 
-/// The canonical frame address (CFA) is the caller's stack pointer before its call.
+/// The rules for one instruction. The canonical frame address (CFA) is the caller's stack pointer before its call.
 pub(super) struct Row {
     /// Link-time addresses of the function, or of the piece of it that holds the instruction.
     pub(super) function: Range<u64>,
@@ -84,12 +85,12 @@ impl Row {
         matches!(self.rule(PC), Some(Rule::StoredAt(_)))
     }
 
-    /// The CFA, unless it depends on something unknown.
+    /// The CFA, or `None` if it depends on a register or memory that is not known.
     pub(super) fn cfa(&self, registers: &Registers, memory: &mut dyn Memory) -> Option<u64> {
         self.cfa.evaluate(None, registers, memory)
     }
 
-    /// The caller's registers, unless the return address cannot be had.
+    /// The caller's registers, or `None` if the return address cannot be recovered.
     pub(super) fn caller(
         &self,
         cfa: u64,
@@ -99,7 +100,8 @@ impl Row {
         let mut value = |number| match self.rule(number) {
             Some(Rule::StoredAt(formula)) => {
                 let address = formula.evaluate(Some(cfa), registers, memory)?;
-                // In an epilogue the rule outlasts the `pop`, and a copy of the stack may lack the slot.
+                // In an epilogue the rule still applies after the `pop`. The slot is then below the stack pointer, and
+                // may be missing from a copy of the stack, but the register has the value.
                 memory
                     .read_u64(address)
                     .or_else(|| registers.get(number).filter(|_| address < registers.sp && number != PC))

@@ -1,10 +1,11 @@
-//! Steps from each frame to its caller by the most certain means there is.
+//! Steps from each frame to its caller by the most reliable method that applies: call frame information, the
+//! frame's size as decoded from its code, the frame pointer, or a search of the stack.
 
 use std::sync::Arc;
 
 use rustc_hash::FxHashMap;
 
-use super::calls::Routine;
+use super::calls::LoadedFunction;
 use super::row::Row;
 use super::scan::Gap;
 use super::x86_64::{self, FP};
@@ -12,11 +13,12 @@ use super::{Hijack, MAX_FRAMES, Memory, RawFrame, Registers, cfi};
 use crate::elf::PAGE;
 use crate::space::AddressSpace;
 
-/// Bounds the steps of one unwinding, those of its trial walks included.
-const FUEL: u32 = 50_000;
-/// Start-up code this near a file's entry point has no caller, even where no table says so.
+/// The most steps that unwinding one stack takes, including the steps that test guesses.
+const MAX_STEPS: u32 = 50_000;
+/// Code within this many bytes of a file's entry point has no caller, even if the file has no CFI to say so.
 const START_UP_CODE: u64 = 0x50;
-/// The kernel keeps its return trampoline in the first slot of the probe page, and steps in the others.
+/// The size of a slot in the kernel's `[uprobes]` page. The first slot holds the return trampoline, and the kernel
+/// single-steps probed instructions in the other slots.
 const PROBE_SLOT: u64 = 128;
 /// The trampoline pushes up to three registers.
 const TRAMPOLINE_PUSHES: u64 = 24;
@@ -49,11 +51,11 @@ pub(super) enum End {
 
 /// The result of a walk.
 #[derive(Clone)]
-pub(super) struct Trail {
+pub(super) struct WalkResult {
     pub(super) frames: Vec<RawFrame>,
     pub(super) end: End,
-    /// The sum over the guesses that it took.
-    pub(super) doubt: u32,
+    /// The sum of the penalties of the guesses among the frames.
+    pub(super) penalty: u32,
 }
 
 #[expect(clippy::large_enum_variant, reason = "the large variant is the usual one, and is never stored")]
@@ -64,12 +66,12 @@ enum Step<'a> {
 }
 
 /// The target's memory with its hijacked return addresses put back.
-pub(super) struct Repaired<'a> {
+pub(super) struct RepairedMemory<'a> {
     memory: &'a mut dyn Memory,
     hijacks: Vec<Hijack>,
 }
 
-impl Memory for Repaired<'_> {
+impl Memory for RepairedMemory<'_> {
     fn read_u64(&mut self, address: u64) -> Option<u64> {
         let hijack = self.hijacks.iter().rfind(|hijack| hijack.slot == address);
         hijack.map(|hijack| hijack.return_address).or_else(|| self.memory.read_u64(address))
@@ -78,45 +80,46 @@ impl Memory for Repaired<'_> {
 
 pub(super) struct Walker<'a> {
     pub(super) space: &'a AddressSpace,
-    pub(super) stack: Repaired<'a>,
+    pub(super) stack: RepairedMemory<'a>,
     /// The outcome of each search for a lost caller, by its stack pointer and callee.
-    pub(super) searched: FxHashMap<(u64, Option<u64>), Option<Trail>>,
-    fuel: u32,
+    pub(super) searched: FxHashMap<(u64, Option<u64>), Option<WalkResult>>,
+    steps_left: u32,
 }
 
 impl<'a> Walker<'a> {
     pub(super) fn new(space: &'a AddressSpace, memory: &'a mut dyn Memory, hijacks: &[Hijack]) -> Self {
-        // A probed function that another one jumped to found the slot already overwritten.
+        // After a tail call between two probed functions, the second probe saved the trampoline's address.
         let real = hijacks.iter().filter(|hijack| !is_probe_page(space, hijack.return_address));
         Walker {
             space,
-            stack: Repaired { memory, hijacks: real.copied().collect() },
+            stack: RepairedMemory { memory, hijacks: real.copied().collect() },
             searched: FxHashMap::default(),
-            fuel: FUEL,
+            steps_left: MAX_STEPS,
         }
     }
 
-    /// Uses up one step, if any is left.
-    pub(super) fn spend(&mut self) -> bool {
-        self.fuel = self.fuel.saturating_sub(1);
-        self.fuel > 0
+    /// Counts one step, and says whether the limit allows it.
+    pub(super) fn take_step(&mut self) -> bool {
+        self.steps_left = self.steps_left.saturating_sub(1);
+        self.steps_left > 0
     }
 
-    /// Walks outwards from `cursor`. Inside one or more `trials` of a guess, each return address is checked.
-    pub(super) fn walk(&mut self, mut cursor: Cursor, trials: usize) -> Trail {
+    /// Walks outwards from `cursor`. `guesses` counts the guesses that this walk builds on. After a guess, each return
+    /// address is checked against the code.
+    pub(super) fn walk(&mut self, mut cursor: Cursor, guesses: usize) -> WalkResult {
         let mut frames: Vec<RawFrame> = Vec::new();
-        let (end, doubt) = loop {
+        let (end, penalty) = loop {
             let callee = frames.last().map(RawFrame::instruction);
             let step = if frames.len() >= MAX_FRAMES {
                 Step::Stop(End::Truncated)
-            } else if !self.spend() {
+            } else if !self.take_step() {
                 Step::Stop(End::Broken)
             } else if is_probe_page(self.space, cursor.registers.pc) {
                 self.leave_probe_page(&cursor, callee)
-            } else if cursor.is_return && !self.is_credible(cursor.registers.pc, callee, trials) {
+            } else if cursor.is_return && !self.is_plausible_return(cursor.registers.pc, callee, guesses) {
                 Step::Stop(End::Broken)
             } else {
-                let (frame, step) = self.step(&cursor, trials);
+                let (frame, step) = self.step(&cursor, guesses);
                 frames.push(frame);
                 step
             };
@@ -124,14 +127,14 @@ impl<'a> Walker<'a> {
                 Step::Caller(caller) => cursor = caller,
                 Step::Stop(end) => break (end, 0),
                 Step::Search(gap) => {
-                    let Some(rest) = self.search(&gap, trials) else { break (End::Broken, 0) };
+                    let Some(rest) = self.search(&gap, guesses) else { break (End::Broken, 0) };
                     frames.extend(rest.frames);
-                    break (if frames.len() > MAX_FRAMES { End::Truncated } else { rest.end }, rest.doubt);
+                    break (if frames.len() > MAX_FRAMES { End::Truncated } else { rest.end }, rest.penalty);
                 }
             }
         };
         frames.truncate(MAX_FRAMES);
-        Trail { frames, end, doubt }
+        WalkResult { frames, end, penalty }
     }
 
     /// The caller of the frame whose CFA is `cfa`, with what `row` says that the frame saved.
@@ -146,17 +149,17 @@ impl<'a> Walker<'a> {
         Some(Cursor::returning(caller))
     }
 
-    fn is_credible(&mut self, address: u64, callee: Option<u64>, trials: usize) -> bool {
-        if trials == 0 {
+    fn is_plausible_return(&mut self, address: u64, callee: Option<u64>, guesses: usize) -> bool {
+        if guesses == 0 {
             // Code may have been loaded since the map was read.
             return address >= PAGE
                 && self.space.mapping_at(address).is_none_or(|mapping| mapping.executable);
         }
-        let callee = callee.and_then(|callee| self.routine_at(callee));
+        let callee = callee.and_then(|callee| self.function_at(callee));
         self.can_return_to(address, callee.as_ref())
     }
 
-    fn step(&mut self, cursor: &Cursor, trials: usize) -> (RawFrame, Step<'a>) {
+    fn step(&mut self, cursor: &Cursor, guesses: usize) -> (RawFrame, Step<'a>) {
         let frame = cursor.frame();
         let signal_frame = RawFrame { is_return: false, ..frame };
         let module = self.space.image_at(frame.instruction());
@@ -176,8 +179,8 @@ impl<'a> Walker<'a> {
                 (frame, Step::Stop(End::Outermost))
             }
             None => match self.step_by_code(cursor, None) {
-                // With nothing to check it against, one guess would only prop up another.
-                Step::Search(_) if trials > 0 => (frame, Step::Stop(End::Broken)),
+                // This walk is testing a guess. A second guess in code without CFI could not confirm the first.
+                Step::Search(_) if guesses > 0 => (frame, Step::Stop(End::Broken)),
                 step => (frame, step),
             },
         }
@@ -195,7 +198,7 @@ impl<'a> Walker<'a> {
             };
         };
         match row.caller(cfa, &cursor.registers, &mut self.stack) {
-            // A handler may run on a stack of its own.
+            // A signal handler may run on an alternate stack, so the stack pointer need not rise.
             Some(registers) if row.is_signal => Step::Caller(Cursor { registers, is_return: false }),
             Some(registers) if registers.sp > cursor.registers.sp || !cursor.is_return => {
                 Step::Caller(Cursor::returning(registers))
@@ -203,26 +206,26 @@ impl<'a> Walker<'a> {
             Some(_) => Step::Stop(End::Broken),
             None if row.stores_return_address() => Step::Stop(End::Truncated),
             None => {
-                Step::Search(Gap::Caller { sp: cfa, callee: self.routine_at(cursor.frame().instruction()) })
+                Step::Search(Gap::Caller { sp: cfa, callee: self.function_at(cursor.frame().instruction()) })
             }
         }
     }
 
-    /// For a frame with no row, or whose row needs a register that is not known.
+    /// Finds the caller of a frame that has no row of CFI, or whose row needs a register that is not known.
     fn step_by_code(&mut self, cursor: &Cursor, row: Option<Arc<Row>>) -> Step<'a> {
         let registers = cursor.registers;
         let address = cursor.frame().instruction();
-        let routine = self.routine_at(address);
+        let function = self.function_at(address);
         let by_depth =
-            routine.as_ref().and_then(|routine| registers.sp.checked_add(routine.depth_at(address)?));
+            function.as_ref().and_then(|function| registers.sp.checked_add(function.depth_at(address)?));
         let by_frame_pointer =
             registers.get(FP).filter(|&fp| fp >= registers.sp).and_then(|fp| fp.checked_add(16));
         for cfa in by_depth.into_iter().chain(by_frame_pointer) {
-            if let Some(caller) = self.checked_caller_at(cfa, &registers, row.as_deref(), routine.as_ref()) {
+            if let Some(caller) = self.checked_caller_at(cfa, &registers, row.as_deref(), function.as_ref()) {
                 return Step::Caller(caller);
             }
         }
-        Step::Search(Gap::Frame { registers: Box::new(registers), routine, row })
+        Step::Search(Gap::Frame { registers: Box::new(registers), function, row })
     }
 
     fn checked_caller_at(
@@ -230,7 +233,7 @@ impl<'a> Walker<'a> {
         cfa: u64,
         registers: &Registers,
         row: Option<&Row>,
-        callee: Option<&Routine>,
+        callee: Option<&LoadedFunction>,
     ) -> Option<Cursor> {
         let caller = self.caller_at(cfa, registers, row)?;
         let address = caller.registers.pc;
@@ -245,7 +248,7 @@ impl<'a> Walker<'a> {
         if cursor.is_return {
             return Step::Search(Gap::Caller {
                 sp,
-                callee: callee.and_then(|callee| self.routine_at(callee)),
+                callee: callee.and_then(|callee| self.function_at(callee)),
             });
         }
         if pc % PAGE >= PROBE_SLOT {
@@ -258,7 +261,7 @@ impl<'a> Walker<'a> {
             Some(hijack) => resume(hijack.return_address, hijack.slot),
             None => Step::Search(Gap::Frame {
                 registers: Box::new(Registers::new(pc, sp)),
-                routine: None,
+                function: None,
                 row: None,
             }),
         }
@@ -267,7 +270,7 @@ impl<'a> Walker<'a> {
 
 /// Whether `address` is in the page that the kernel adds to a probed process.
 pub(super) fn is_probe_page(space: &AddressSpace, address: u64) -> bool {
-    /// The page appears at the first hit, which may be after the map was read. It goes here if this is free.
+    /// The page appears at the first probe hit, which may be after the map was read. This is its default address.
     const USUAL_PLACE: u64 = 0x7fff_ffff_e000;
     match space.mapping_at(address) {
         Some(mapping) => mapping.is_labelled("[uprobes]"),

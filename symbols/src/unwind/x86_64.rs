@@ -48,8 +48,8 @@ impl Target {
     }
 }
 
-/// The calls that `before`, which ends at `end`, may end with. Code cannot be decoded backwards with
-/// certainty, so the likeliest comes first.
+/// The targets of the call instructions that could end at the address `end`, given the code `before` that address.
+/// Code cannot be decoded backwards with certainty, so there may be several. The likeliest comes first.
 pub(super) fn calls_ending_at(before: &[u8], end: u64) -> impl Iterator<Item = Target> {
     [5, 6, 2, 3, 4, 7, MAX_CALL].into_iter().filter_map(move |length| {
         let code = &before[before.len().checked_sub(length)?..];
@@ -65,7 +65,7 @@ pub(super) fn stub_target(code: &[u8], address: u64) -> Option<Target> {
     (first.mnemonic() == Mnemonic::Jmp).then(|| Target::of(&first))
 }
 
-/// The interrupted registers, from the `ucontext_t` at `sp`.
+/// The registers of the code that a signal interrupted, from the `ucontext_t` at `sp`.
 pub(super) fn interrupted(sp: u64, memory: &mut dyn Memory) -> Option<Registers> {
     use libc::{REG_R8, REG_RAX, REG_RBP, REG_RBX, REG_RCX, REG_RDI, REG_RDX, REG_RIP, REG_RSI, REG_RSP};
     let first = sp.checked_add(std::mem::offset_of!(libc::ucontext_t, uc_mcontext) as u64)?;
@@ -77,20 +77,20 @@ pub(super) fn interrupted(sp: u64, memory: &mut dyn Memory) -> Option<Registers>
 }
 
 /// A function's calls, its jumps to other code, and the size of its frame at each instruction.
-pub(super) struct Shape {
+pub(super) struct FunctionLayout {
     /// The return address and target of each call.
     pub(super) calls: Vec<(u64, Target)>,
     /// Jumps that may be tail calls.
     pub(super) exits: Vec<Target>,
-    /// Each instruction's address and depth, where that is always the same.
+    /// Each instruction's address, and the frame's size there if every path to the instruction gives the same size.
     depths: Vec<(u64, Option<u32>)>,
 }
 
-impl Shape {
+impl FunctionLayout {
     pub(super) fn of(code: &[u8], address: u64) -> Self {
         let body: Vec<Instruction> =
             Decoder::with_ip(64, code, address, DecoderOptions::NONE).into_iter().collect();
-        let flow = Flow::through(&body);
+        let flow = DepthAnalysis::through(&body);
         let depths: Vec<_> =
             body.iter().zip(flow.depths).map(|(at, depth)| (at.ip(), depth.flatten())).collect();
         let inside = |target: u64| target.wrapping_sub(address) < code.len() as u64;
@@ -103,7 +103,7 @@ impl Shape {
             }
         });
         let calls = body.iter().filter(|call| is_call(call)).map(|call| (call.next_ip(), Target::of(call)));
-        Shape { calls: calls.collect(), exits: exits.collect(), depths }
+        FunctionLayout { calls: calls.collect(), exits: exits.collect(), depths }
     }
 
     /// The distance from the stack pointer to the CFA as the instruction that holds `address` begins.
@@ -114,32 +114,34 @@ impl Shape {
 }
 
 /// Follows every path through a function, adding up what each instruction does to the stack pointer.
-struct Flow<'a> {
+struct DepthAnalysis<'a> {
     body: &'a [Instruction],
     /// `None` until reached, and `Some(None)` where paths disagree or the depth is computed at run time.
     depths: Vec<Option<Option<u32>>>,
     info: InstructionInfoFactory,
 }
 
-impl<'a> Flow<'a> {
+impl<'a> DepthAnalysis<'a> {
     fn through(body: &'a [Instruction]) -> Self {
-        let mut flow = Flow { body, depths: vec![None; body.len()], info: InstructionInfoFactory::new() };
-        flow.spread(0, 8);
-        // The cases of a `switch` follow from no instruction, and have the depth of its indirect jump.
+        let mut flow =
+            DepthAnalysis { body, depths: vec![None; body.len()], info: InstructionInfoFactory::new() };
+        flow.propagate(0, 8);
+        // No direct branch leads to the cases of a `switch`. They have the same depth as its indirect jump.
         let jumps =
             body.iter().zip(&flow.depths).filter(|(at, _)| at.flow_control() == FlowControl::IndirectBranch);
         if let Some(depth) = jumps.filter_map(|(_, depth)| depth.flatten()).max() {
             for (index, instruction) in body.iter().enumerate() {
                 let is_padding = matches!(instruction.mnemonic(), Mnemonic::Nop | Mnemonic::Int3);
                 if flow.depths[index].is_none() && !is_padding {
-                    flow.spread(index, depth);
+                    flow.propagate(index, depth);
                 }
             }
         }
         flow
     }
 
-    fn spread(&mut self, start: usize, depth: u32) {
+    /// Records `depth` at the instruction `start`, and the resulting depth at every instruction reachable from there.
+    fn propagate(&mut self, start: usize, depth: u32) {
         let mut pending = vec![(start, Some(depth))];
         while let Some((index, arriving)) = pending.pop() {
             let Some(known) = self.depths.get_mut(index) else { continue };

@@ -89,7 +89,7 @@ FRAME void in_vdso(void) {
     AFTER();
 }
 
-/* Overwrites its return address as a return probe does, and tells the slot and what it held. */
+/* Overwrites its return address as a return probe does, and prints the slot and what it held. */
 FRAME void hijacked(void) {
     volatile uintptr_t *slot = (uintptr_t *)__builtin_frame_address(0) + 1;
     first = (uintptr_t)slot;

@@ -1,4 +1,4 @@
-//! Damaged files and stacks: every question gets some answer within its limits, and nothing panics.
+//! Damaged files and stacks: every query returns a result within its limits, and nothing panics.
 
 use std::fs::{self, File};
 use std::os::unix::fs::FileExt;
@@ -12,7 +12,7 @@ use proptest::prelude::*;
 
 use crate::support::{Build, LIBRARY, Target, library_in, seeded};
 
-fn question_file(elf: &Elf) {
+fn check_file(elf: &Elf) {
     for function in elf.functions(|_| true) {
         assert!(elf.site(&function).offset < function.size.max(1));
         assert!(elf.read(function.address, 1).is_none() || elf.file_offset(function.address).is_some());
@@ -22,7 +22,7 @@ fn question_file(elf: &Elf) {
     assert!(elf.soname().is_none_or(|name| name.len() <= 4096) && elf.build_id() != Some(&[]));
 }
 
-fn question_stack(space: &AddressSpace, registers: Registers, stack: &StackCopy) {
+fn check_stack(space: &AddressSpace, registers: Registers, stack: &StackCopy) {
     let unwound = unwind::unwind(space, registers, &mut stack.clone(), &[]);
     assert!(unwound.frames.len() <= MAX_FRAMES);
     for frame in unwound.frames {
@@ -39,7 +39,7 @@ fn copy_stack(target: &Target) -> StackCopy {
 }
 
 /// A library that running targets have loaded, to be damaged under them.
-struct Victim {
+struct LoadedLibrary {
     file: File,
     original: Vec<u8>,
     targets: [(Target, StackCopy); 2],
@@ -48,14 +48,14 @@ struct Victim {
     _first: AddressSpace,
 }
 
-impl Victim {
+impl LoadedLibrary {
     fn new(build: &Build) -> Self {
         let targets = [build.start(&[]), build.start(&["variable"])].map(|target| {
             let stack = copy_stack(&target);
             (target, stack)
         });
         let modules = Modules::default();
-        Victim {
+        LoadedLibrary {
             file: File::options().write(true).open(build.path(LIBRARY)).unwrap(),
             original: fs::read(build.path(LIBRARY)).unwrap(),
             _first: AddressSpace::read(targets[0].0.pid, &modules, None).unwrap(),
@@ -74,9 +74,9 @@ impl Victim {
         AddressSpace::read(self.targets[target].0.pid, &self.modules, None).unwrap()
     }
 
-    fn question(&self, space: &AddressSpace, target: usize) {
-        library_in(space).inspect(|module| question_file(&module.elf));
-        question_stack(space, self.targets[target].0.registers, &self.targets[target].1);
+    fn check(&self, space: &AddressSpace, target: usize) {
+        library_in(space).inspect(|module| check_file(&module.elf));
+        check_stack(space, self.targets[target].0.registers, &self.targets[target].1);
     }
 }
 
@@ -86,30 +86,30 @@ const DENSE: &str = "-g -Wl,-z,noseparate-code,-z,norelro";
 #[test]
 fn fuzz_libraries() {
     let build = Build::with(DENSE, "");
-    let victim = Victim::new(&build);
+    let library = LoadedLibrary::new(&build);
     let make = |random: &mut cuspy_fuzz::Random| {
-        let mut bytes = victim.original.clone();
+        let mut bytes = library.original.clone();
         (0..random.few() + random.few() * random.few() / 2).for_each(|_| random.overwrite(&mut bytes));
         bytes
     };
     cuspy_fuzz::run(2000, make, |bytes| {
-        victim.file.write_all_at(bytes, 0).unwrap();
+        library.file.write_all_at(bytes, 0).unwrap();
         let target = bytes.iter().filter(|&&byte| byte == 0).count() % 2;
-        victim.question(&victim.open(target), target);
+        library.check(&library.open(target), target);
     });
 }
 
 #[test]
 fn libraries_truncated_before_or_after_they_are_opened() {
     let build = Build::with(DENSE, "");
-    let victim = Victim::new(&build);
-    for length in (0..victim.original.len() as u64).step_by(29) {
-        victim.restore();
-        let before = victim.open(0);
-        victim.file.set_len(length).unwrap();
-        victim.question(&before, 0);
+    let library = LoadedLibrary::new(&build);
+    for length in (0..library.original.len() as u64).step_by(29) {
+        library.restore();
+        let before = library.open(0);
+        library.file.set_len(length).unwrap();
+        library.check(&before, 0);
         drop(before);
-        victim.question(&victim.open(0), 0);
+        library.check(&library.open(0), 0);
     }
 }
 
@@ -124,6 +124,6 @@ fn shuffled_stacks_and_wild_registers() {
     let word = || prop::sample::select(words.clone());
     proptest!(seeded(300), |(contents in prop::collection::vec(word(), 0..200), pc in word(), sp in word(), fp in word())| {
         let stack = StackCopy { base: sp, bytes: contents.into_iter().flat_map(u64::to_le_bytes).collect() };
-        question_stack(&space, Registers { pc, sp, general: [Some(fp); 16] }, &stack);
+        check_stack(&space, Registers { pc, sp, general: [Some(fp); 16] }, &stack);
     });
 }

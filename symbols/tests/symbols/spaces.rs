@@ -20,7 +20,7 @@ fn has_first_build(space: &AddressSpace) -> bool {
 fn lists_each_load_and_no_other_code() {
     let build = Build::new();
     let target = build.start(&["oddities", build.path(LIBRARY).to_str().unwrap()]);
-    let (generated, greeting) = target.told;
+    let (generated, greeting) = target.printed;
     let spaces = [target.space(), without_map_files(|| target.space())];
     drop(target);
     for space in spaces {
@@ -96,7 +96,7 @@ fn opens_a_library_with_an_odd_name() {
     let odd = build.path("").join(OsStr::from_bytes(b"a b\n\xff (deleted)"));
     fs::copy(build.path(LIBRARY), &odd).unwrap();
     let target = Target::start(Command::new(build.path("target")).arg("oddities").arg(&odd)).unwrap();
-    assert_eq!(without_map_files(|| target.space()).file_string(target.told.1).unwrap(), b"first build");
+    assert_eq!(without_map_files(|| target.space()).file_string(target.printed.1).unwrap(), b"first build");
 }
 
 #[test]

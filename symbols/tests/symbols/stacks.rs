@@ -74,7 +74,7 @@ fn crosses_the_vdso() {
 fn leaves_a_plt_stub_before_and_after_its_push() {
     let build = Build::with("-s", "-fcf-protection=none -Wl,-z,lazy");
     let target = build.start(&["hijacked"]);
-    let (space, (_, return_address)) = (target.space(), target.told);
+    let (space, (_, return_address)) = (target.space(), target.printed);
     let program = space.module_at(return_address).unwrap();
     let code = program.elf.functions(|name| name == "_init")[0].address.next_multiple_of(16);
     let is_stub = |&at: &u64| matches!(program.elf.read(at, 7).unwrap()[..], [0xff, 0x25, _, _, _, _, 0x68]);
@@ -104,7 +104,7 @@ fn goes_deep_and_stops_at_the_limit() {
 #[test]
 fn puts_a_hijacked_return_address_back() {
     let target = Build::new().start(&["hijacked"]);
-    let (slot, return_address) = target.told;
+    let (slot, return_address) = target.printed;
     let hijacks = [Hijack { slot, return_address }, Hijack { slot, return_address: TRAMPOLINE }];
     target.stack(&hijacks).assert_complete("sleeper hijacked calls_hijacked main");
 }
@@ -114,13 +114,13 @@ fn works_out_the_caller_that_an_unknown_hijack_hid() {
     let target = Build::new().start(&["hijacked"]);
     let stack = target.stack(&[]);
     stack.assert_complete("sleeper hijacked ~calls_hijacked ~main");
-    assert_eq!(stack.frame("calls_hijacked").address, target.told.1);
+    assert_eq!(stack.frame("calls_hijacked").address, target.printed.1);
 }
 
 #[test]
 fn starts_from_inside_the_probe_page() {
     let mut target = Build::new().start(&["hijacked"]);
-    let (slot, return_address) = target.told;
+    let (slot, return_address) = target.printed;
     let (returned, after_pushes, stepping) = ((0, slot + 8), (11, slot - 16), (128, slot));
     for (offset, sp) in [returned, after_pushes, stepping] {
         target.registers = Registers::new(TRAMPOLINE + offset, sp);
@@ -131,7 +131,7 @@ fn starts_from_inside_the_probe_page() {
 #[test]
 fn repairs_a_stack_that_real_return_probes_cut_twice() {
     let target = Build::new().start(&["probed"]);
-    if target.told.0 == 0 {
+    if target.printed.0 == 0 {
         return skip("placing a uprobe needs root");
     }
     let page = target.space().mappings().iter().find(|mapping| mapping.is_labelled("[uprobes]")).cloned();

@@ -1,4 +1,4 @@
-//! Builds the C programs, runs them and looks at them.
+//! Builds the C programs, runs them and reads their stacks.
 
 use std::io::{BufRead, BufReader, Write};
 use std::path::{Path, PathBuf};
@@ -90,8 +90,8 @@ pub struct Target {
     _child: Reaper,
     pub pid: u32,
     pub registers: Registers,
-    /// The two numbers that it printed.
-    pub told: (u64, u64),
+    /// The two numbers that the child printed after its thread id.
+    pub printed: (u64, u64),
 }
 
 impl Target {
@@ -107,7 +107,7 @@ impl Target {
             let hex = |index: usize| u64::from_str_radix(&fields[index][2..], 16).unwrap();
             (fields[0] == libc::SYS_pause.to_string()).then(|| Registers::new(hex(8), hex(7)))
         });
-        Some(Target { _child: child, pid, registers, told: (numbers[1], numbers[2]) })
+        Some(Target { _child: child, pid, registers, printed: (numbers[1], numbers[2]) })
     }
 
     pub fn space(&self) -> AddressSpace {
@@ -196,7 +196,7 @@ pub fn without_map_files<T: Send>(work: impl FnOnce() -> T + Send) -> T {
     thread::scope(|scope| scope.spawn(restricted).join().unwrap())
 }
 
-/// Fails in CI, and elsewhere says so past the harness's capture of output.
+/// Fails in CI, and elsewhere prints a notice that the test harness does not capture.
 pub fn skip(why: &str) {
     assert!(env::var_os("CI").is_none_or(|value| value != "true"), "cannot run: {why}");
     let notice = format!("SKIPPED {}: {why}\n", thread::current().name().unwrap_or_default());

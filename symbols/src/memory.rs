@@ -1,4 +1,4 @@
-//! Where the unwinder reads a stack from: a copy taken at a probe, or the process itself.
+//! A target's memory: a copy of a stack taken at a probe, or the live process.
 
 use std::io::IoSliceMut;
 use std::{fmt, iter};
@@ -16,7 +16,7 @@ const MAX_CACHED_PAGES: usize = 4096;
 
 /// A target's memory, or part of it.
 pub trait Memory {
-    /// The eight bytes at `address`, if they are there to read.
+    /// The eight bytes at `address`, if they can be read.
     fn read_u64(&mut self, address: u64) -> Option<u64>;
 }
 
@@ -36,23 +36,23 @@ impl Memory for StackCopy {
     }
 }
 
-/// Reads a process without stopping or waking it. Each page is read once, so make a new one for each look.
+/// Reads a process without stopping or waking it. Pages are cached, so make a new reader for each snapshot.
 ///
 /// This needs the right to ptrace the process, and can block for as long as the process's memory is locked.
 pub struct LiveMemory {
     pid: u32,
-    /// The thread to read through, which is another one once the main thread has exited.
+    /// The thread to read through, which differs from `pid` once the main thread has exited.
     task: u32,
     pages: FxHashMap<u64, Option<Box<[u8]>>>,
 }
 
 impl LiveMemory {
-    /// Reads nothing yet.
+    /// A reader for the process `pid`. No memory is read until it is asked for.
     pub fn new(pid: u32) -> Self {
         LiveMemory { pid, task: pid, pages: FxHashMap::default() }
     }
 
-    /// Fills `buffer` from `address`, and says whether all of it could be read.
+    /// Fills `buffer` from `address`, and says whether every byte could be read.
     pub fn read(&mut self, mut address: u64, mut buffer: &mut [u8]) -> bool {
         while !buffer.is_empty() {
             let Some(page) = self.page(address / PAGE * PAGE) else { return false };
