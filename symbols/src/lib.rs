@@ -11,6 +11,8 @@
 pub mod arguments;
 mod cache;
 pub mod elf;
+#[doc(hidden)]
+pub mod fd;
 pub mod maps;
 mod memory;
 pub mod names;

@@ -1,4 +1,4 @@
-//! Reads the simulator's own account of its calls, which is what a trace must agree with.
+//! Reads the simulator's own log of its calls, which a trace must agree with.
 //!
 //! `tests/sim/common/log.c` writes the file: two counters, an area of strings, and then records of a fixed size.
 

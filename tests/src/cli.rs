@@ -83,7 +83,8 @@ pub fn binary() -> &'static Path {
         let modified =
             |path: &Path| fs::metadata(path).and_then(|found| Ok((found.modified()?, found.len()))).ok();
         if modified(&copy) != modified(&built) {
-            // By another process, so that no child which a test forks meanwhile inherits a descriptor for writing it.
+            // `cp` makes the copy, so that no child which a test forks meanwhile inherits a descriptor open for writing
+            // it.
             let draft = copy.with_extension(std::process::id().to_string());
             assert!(Command::new("cp").arg("-p").args([&built, &draft]).status().unwrap().success());
             fs::rename(draft, &copy).unwrap();
@@ -136,7 +137,7 @@ pub fn why(trace: &Path) -> (Value, i32) {
     (diagnosis, output.status.code().unwrap())
 }
 
-/// `make fuzz` starts from the small traces that the tests have had judged.
+/// `make fuzz` starts from the small traces that the tests have diagnosed.
 fn keep_for_fuzzing(trace: &Path) {
     let is_small = |_: &_| fs::metadata(trace).is_ok_and(|file| file.len() < 32 << 10);
     if let Some(folder) = env::var_os("CUSPY_FUZZ_TRACES").filter(is_small) {

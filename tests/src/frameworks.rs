@@ -109,7 +109,7 @@ pub fn on_loopback(program: &str) -> Command {
 ///
 /// Each rank has a process group of its own. End the job with SIGTERM to the launcher, which passes it on.
 pub fn mpirun(ranks: u32) -> Command {
-    // It listens on every interface whatever it is told, so it gets a network that has only loopback.
+    // `mpirun` listens on every interface whatever it is told, so it gets a network that has only loopback.
     let mut command = on_loopback("mpirun.openmpi");
     command.args(["--allow-run-as-root", "--oversubscribe", "--bind-to", "none", "--enable-recovery"]);
     for (name, value) in [

@@ -53,14 +53,14 @@ pub struct Job {
 /// What `why --json` said.
 #[derive(Debug)]
 pub struct Answer {
-    /// Its last line.
+    /// The last line of JSON.
     pub json: Value,
-    /// Its exit status.
+    /// The exit status.
     pub status: i32,
 }
 
 impl Job {
-    /// Starts it in one of the program's modes, and waits until that is about to take effect.
+    /// Starts the job in one of the program's modes, and waits until that mode is about to take effect.
     pub fn start(launcher: Launcher, tracing: Tracing, mode: &[&str]) -> Job {
         static TURN: Mutex<()> = Mutex::new(());
         let turn = TURN.lock().unwrap_or_else(PoisonError::into_inner);
@@ -104,19 +104,19 @@ impl Job {
         self.folder.path().into()
     }
 
-    /// Ends it as a scheduler would, waits for all its processes, and gives what they printed since it was ready.
+    /// Ends the job as a scheduler would, waits for all its processes, and gives what they printed since it was ready.
     pub fn cancel(&mut self) -> String {
         // The group's id stays taken until its leader has been waited for.
         let _ = killpg(Pid::from_raw(self.child.id().cast_signed()), Signal::SIGTERM);
         std::io::read_to_string(&mut self.output).unwrap_or_default()
     }
 
-    /// `cuspy why FOLDER`. None while that holds no trace yet.
+    /// `cuspy why --json FOLDER`. None while the folder holds no trace.
     pub fn judge(&self) -> Option<Answer> {
         Answer::of(Command::new(cli::binary()).args(["why", "--json"]).arg(self.folder()))
     }
 
-    /// The same, as a person reads it.
+    /// What `cuspy why FOLDER` prints.
     pub fn text(&self) -> String {
         shown(&Command::new(cli::binary()).arg("why").arg(self.folder()).output().unwrap())
     }

@@ -3,17 +3,17 @@
 use std::fmt::Display;
 use std::io::Write;
 
-/// Whether this is such a run.
+/// Whether the tests run under `make stress`.
 pub fn is_on() -> bool {
     std::env::var_os("CUSPY_STRESS").is_some()
 }
 
-/// The one that applies.
+/// `full` under `make stress`, and otherwise `quick`.
 pub fn size<T>(quick: T, full: T) -> T {
     if is_on() { full } else { quick }
 }
 
-/// Prints a line in such a run, past the harness's capture of output.
+/// Under `make stress`, prints a line past the harness's capture of output.
 pub fn figures(line: impl Display) {
     if is_on() {
         let thread = std::thread::current();

@@ -6,7 +6,7 @@ use std::process::ExitCode;
 
 fn main() -> ExitCode {
     ExitCode::from(cli::run().unwrap_or_else(|error| {
-        // Whoever closed the pipe has read all that they wanted.
+        // A reader that closed the pipe, such as `head`, has all that it wanted.
         if error.chain().filter_map(|cause| cause.downcast_ref()).any(cli::is_closed_pipe) {
             return 0;
         }

@@ -193,7 +193,7 @@ fn ranks_that_hang_together_share_a_trace_and_a_slow_hook_is_killed() {
     assert_eq!(scene.stored("cuspy").len(), 1);
     let hook = variables(&scene);
     assert!(hook["CUSPY_PIDS"].starts_with(&hook["CUSPY_PID"]) && !hook["CUSPY_RANK"].is_empty());
-    wait_until("the warning", || recorder.running.stderr().contains("it was killed after 5.0 s"));
+    wait_until("the warning", || recorder.running.stderr().contains("the command was killed after 5.0 s"));
     assert_eq!(recorder.running.stdout().matches(r#"{"schema":1,"#).count(), 1);
 }
 

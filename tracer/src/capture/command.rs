@@ -10,7 +10,7 @@ use nix::sys::signal::{Signal, kill};
 use nix::unistd::{Pid, getpgid, getpgrp};
 
 use super::Signals;
-use super::witness::Witness;
+use super::sentinel::SignalSentinel;
 use crate::snapshot::Identity;
 use crate::timeline::Timeline;
 
@@ -20,15 +20,15 @@ const TERM_LIMIT: Duration = Duration::from_secs(2);
 /// A launched command.
 pub struct Command {
     child: Child,
-    witness: Witness,
+    sentinel: SignalSentinel,
 }
 
 impl Command {
-    pub(super) fn new(child: Child, idler: &Helper) -> Self {
-        Command { child, witness: Witness::new(idler) }
+    pub(super) fn new(child: Child, idle_helper: &Helper) -> Self {
+        Command { child, sentinel: SignalSentinel::new(idle_helper) }
     }
 
-    /// Its process id.
+    /// The command's process id.
     pub fn pid(&self) -> u32 {
         self.child.id()
     }
@@ -37,33 +37,33 @@ impl Command {
         self.child.try_wait().ok().flatten()
     }
 
-    /// Its status as a shell gives it, if it has ended.
+    /// The command's exit status as a shell gives it, if the command has ended.
     pub fn exit_code(&mut self) -> Option<u8> {
         self.status()
             .map(|status| status.code().or(status.signal().map(|signal| 128 + signal)).unwrap_or(1) as u8)
     }
 
-    /// Takes note of a signal that needs no passing on, so that it is not mistaken for a later one.
+    /// Clears `signal` from the sentinel without relaying it, so that it is not mistaken for a later signal.
     pub(super) fn note_signal(&mut self, signal: Signal) {
-        self.witness.saw(signal);
+        self.sentinel.saw(signal);
     }
 
     /// Passes on a signal that cuspy got, unless the command got it too.
     pub(super) fn relay(&mut self, signal: Signal) {
-        let is_beside = getpgid(Some(Pid::from_raw(self.pid() as i32))) == Ok(getpgrp());
-        if !(self.witness.saw(signal) && is_beside) {
+        let shares_group = getpgid(Some(Pid::from_raw(self.pid() as i32))) == Ok(getpgrp());
+        if !(self.sentinel.saw(signal) && shares_group) {
             self.signal(signal);
         }
     }
 
     fn signal(&mut self, signal: Signal) {
-        // Once it has been waited for, its id may be another's.
+        // Once the command has been reaped, its id may belong to another process.
         if self.status().is_none() {
             let _ = kill(Pid::from_raw(self.pid() as i32), signal);
         }
     }
 
-    /// Waits for it, passing signals on.
+    /// Waits for the command to end, and relays signals to it meanwhile.
     pub fn wait(&mut self, signals: &mut Signals) -> u8 {
         loop {
             signals.relay(Some(self));
@@ -74,7 +74,7 @@ impl Command {
         }
     }
 
-    /// Ends it and the descendants that were followed: politely, and then by force. One in uninterruptible
+    /// Ends the command and its traced descendants with SIGTERM, and then with SIGKILL. A process in uninterruptible
     /// sleep is not waited for.
     pub fn kill(&mut self, timeline: &Timeline) {
         let own = self.pid();

@@ -49,7 +49,7 @@ impl Names {
 
 /// What is known of a handle.
 #[derive(Clone, Debug)]
-pub enum Source {
+pub enum NameSource {
     Text(Arc<[u8]>),
     /// The name is the constant at this address. It is read from the file when it is first needed.
     Constant(u64),
@@ -64,7 +64,7 @@ pub enum Source {
 #[derive(Clone, Default)]
 pub struct Kernels {
     /// Shared with the children that it forks.
-    handles: Arc<FxHashMap<u64, Source>>,
+    handles: Arc<FxHashMap<u64, NameSource>>,
     /// How many references an OpenCL kernel has besides its first.
     retained: FxHashMap<u64, u64>,
     /// A read of its files that has not come back. Until it does, another would only hold up the recording.
@@ -72,7 +72,7 @@ pub struct Kernels {
 }
 
 impl Kernels {
-    pub fn learn(&mut self, handle: u64, source: Source) {
+    pub fn learn(&mut self, handle: u64, source: NameSource) {
         let handles = Arc::make_mut(&mut self.handles);
         if handles.len() >= MAX_REMEMBERED {
             handles.clear();
@@ -81,7 +81,7 @@ impl Kernels {
     }
 
     pub fn alias(&mut self, handle: u64, original: u64) {
-        self.learn(handle, self.handles.get(&original).cloned().unwrap_or(Source::Stub(original)));
+        self.learn(handle, self.handles.get(&original).cloned().unwrap_or(NameSource::Stub(original)));
     }
 
     pub fn retain(&mut self, handle: u64) {
@@ -109,34 +109,35 @@ impl Kernels {
         define: &mut impl FnMut(Fact),
     ) -> Option<NameId> {
         let source = match (self.handles.get(&handle), enclosing) {
-            (Some(Source::Known(name)), _) => return Some(*name),
-            (Some(Source::Awaited(name)), _) => return enclosing.or(Some(*name)),
+            (Some(NameSource::Known(name)), _) => return Some(*name),
+            (Some(NameSource::Awaited(name)), _) => return enclosing.or(Some(*name)),
             (None, Some(_)) => return enclosing,
-            (source, _) => source.cloned().unwrap_or(Source::Stub(handle)),
+            (source, _) => source.cloned().unwrap_or(NameSource::Stub(handle)),
         };
         let (text, inferred) = match source {
-            Source::Text(text) => (Some(text.to_vec()), false),
-            Source::Constant(address) => match self.read(space?, move |space| space.file_string(address)) {
+            NameSource::Text(text) => (Some(text.to_vec()), false),
+            NameSource::Constant(address) => match self.read(space?, move |space| space.file_string(address))
+            {
                 Some(text) => (text, false),
                 // A later launch tries again.
                 None => return enclosing,
             },
-            Source::Stub(address) => {
+            NameSource::Stub(address) => {
                 let text = self.read(space?, move |space| stub_name(space, address));
                 (text.flatten().map(String::into_bytes), true)
             }
-            Source::Known(_) | Source::Awaited(_) => (None, false),
+            NameSource::Known(_) | NameSource::Awaited(_) => (None, false),
         };
         let name = text.filter(|text| !text.is_empty()).map(|text| names.intern(&text, inferred, define));
         let id = name.unwrap_or_else(|| names.reserve());
-        self.learn(handle, name.map_or(Source::Awaited(id), Source::Known));
+        self.learn(handle, name.map_or(NameSource::Awaited(id), NameSource::Known));
         name.or(enclosing).or(Some(id))
     }
 
     /// The id that waits for the name of `handle`. It is given out once.
     pub fn take_awaited(&mut self, handle: u64) -> Option<NameId> {
-        let &Source::Awaited(id) = self.handles.get(&handle)? else { return None };
-        self.learn(handle, Source::Known(id));
+        let &NameSource::Awaited(id) = self.handles.get(&handle)? else { return None };
+        self.learn(handle, NameSource::Known(id));
         Some(id)
     }
 

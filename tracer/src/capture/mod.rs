@@ -2,28 +2,33 @@
 
 mod command;
 mod kernels;
-mod observer;
 mod priority;
+mod retention;
 mod schedule;
+mod sentinel;
 mod signals;
 mod sites;
-mod standby;
+mod snapshotter;
 mod translate;
-mod witness;
 
 use std::fs;
 use std::ops::ControlFlow;
 use std::sync::{Arc, mpsc::Receiver};
 use std::time::{Duration, SystemTime};
 
-use cuspy_probes::{Chosen, Helper, Options, Probes, Target, clock};
+use cuspy_probes::{Probes, clock};
 
 pub use command::Command;
+// What it takes to set up a capture, so that the command line needs no other way into the back ends.
+#[doc(hidden)]
+pub use cuspy_probes::{
+    Chosen, Error, Helper, Launch, Options, Target, User, deadline, ptrace::serve as serve_ptrace_helper,
+};
 pub use signals::Signals;
 
-use self::observer::Observer;
+use self::retention::Retention;
 use self::schedule::Schedule;
-use self::standby::Standby;
+use self::snapshotter::{SnapshotResult, Snapshotter};
 use self::translate::{Description, Translator};
 use crate::event::{Ending, Event, Fact, Header, Kind, Nanos, Subject};
 use crate::gpu;
@@ -32,11 +37,11 @@ use crate::units::{MILLISECOND, SECOND};
 
 /// How long the forked workers of a command that has exited get to follow it, before they count as orphans.
 pub const ORPHAN_GRACE: Nanos = SECOND;
-/// How long a command that was signalled is still traced, so that its way out is recorded.
+/// How long a signalled command is still traced, so that its shutdown is recorded.
 const SIGNAL_GRACE: Nanos = SECOND;
 /// How long the last snapshots may take.
 const CLOSING_LIMIT: Nanos = 3 * SECOND;
-/// How long the report of a command's exit may lag behind the exit.
+/// How long the back end's report of a command's exit may lag behind the exit.
 const EXIT_LIMIT: Nanos = 10 * SECOND;
 const TICK: Nanos = 50 * MILLISECOND;
 const GPU_PERIOD: Nanos = SECOND;
@@ -52,7 +57,7 @@ pub struct Config {
     pub duration: Option<Nanos>,
     /// For how long ended processes are remembered, in a capture that may go on for months.
     pub remember: Option<Nanos>,
-    /// Whether to notice things later, so as to cost next to nothing while nothing happens.
+    /// Whether to poll less often, so that an idle capture costs next to nothing.
     pub frugal: bool,
     /// A program that calls [`crate::snapshot::serve`].
     pub inspector: Helper,
@@ -77,13 +82,13 @@ pub struct Capture {
     /// The command, if the target is one.
     command: Option<Command>,
     translator: Translator,
-    observer: Observer,
+    snapshotter: Snapshotter,
     schedule: Schedule,
-    standby: Option<Standby>,
+    retention: Option<Retention>,
     gpu: gpu::Sampler,
     timeline: Timeline,
     duration: Option<Nanos>,
-    /// Receives once the first probes are in place, and is then none.
+    /// Gets a message once the probes that were asked for are in place. None while no probes are awaited.
     placing: Option<Receiver<()>>,
 }
 
@@ -93,28 +98,30 @@ pub struct Outcome {
     pub timeline: Timeline,
     /// The command, which may still be running.
     pub command: Option<Command>,
-    /// Whether every probe is gone. If not, a thread of the target cannot run, and they go when it can.
+    /// Whether every probe has been removed. If not, a thread of the target cannot run, and the remaining probes are
+    /// removed when it does.
     pub detached: bool,
     /// What went wrong, if the capture ended in failure by itself.
-    pub failure: Option<cuspy_probes::Error>,
+    pub failure: Option<Error>,
 }
 
-/// The moments that the main loop keeps track of.
+/// The times at which the main loop last did something, or next has to.
 #[derive(Default)]
-struct Clocks {
+struct Timers {
     ticked: Nanos,
     busy: Nanos,
     gpu_due: Nanos,
     signalled: Option<Nanos>,
-    /// When a trace was asked for, until the snapshots for it have been taken.
+    /// When the user asked for a trace. None again once the snapshots for that trace have been taken.
     requested: Option<Nanos>,
     command_ended: Option<Nanos>,
+    /// Why the capture is ending, and since when its last snapshots are being taken.
     closing: Option<(Ending, Nanos)>,
 }
 
 impl Capture {
     /// Starts the command or attaches. Events wait in the back end's buffer until [`Self::run`].
-    pub fn start(config: &Config, target: &Target) -> Result<Self, cuspy_probes::Error> {
+    pub fn start(config: &Config, target: &Target) -> Result<Self, Error> {
         let (origin, realtime) = (clock::now_ns(), SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default());
         let (probes, child) = Probes::start(&config.probes, target, Arc::new(translate::describe))?;
         let read = |name: &str| {
@@ -149,9 +156,9 @@ impl Capture {
         Ok(Capture {
             command: child.map(|child| Command::new(child, &config.inspector)),
             translator: Translator::new(origin, probes.gauge()),
-            observer: Observer::new(&config.inspector, probes.sampler(), origin),
+            snapshotter: Snapshotter::new(&config.inspector, probes.sampler(), origin),
             schedule: Schedule::default(),
-            standby: config.remember.map(Standby::new),
+            retention: config.remember.map(Retention::new),
             gpu: gpu::Sampler::new(config.nvml.program.clone(), config.nvml.args.clone()),
             timeline: Timeline::new(header),
             duration: config.duration,
@@ -165,7 +172,7 @@ impl Capture {
         &self.timeline.header
     }
 
-    /// The back end, and why.
+    /// The back end that is in use, and why it was chosen.
     pub fn chosen(&self) -> &Chosen {
         self.probes.chosen()
     }
@@ -174,28 +181,28 @@ impl Capture {
         clock::now_ns().saturating_sub(self.timeline.header.monotonic_ns)
     }
 
-    /// Feeds `listener` until the processes end, time is up, a signal comes or it has had enough. Then
+    /// Feeds `listener` until the processes end, the duration passes, a signal comes or the listener breaks. Then
     /// removes the probes.
     pub fn run(mut self, signals: &mut Signals, listener: &mut impl Listener) -> Outcome {
         priority::raise();
-        let mut clocks = Clocks::default();
+        let mut timers = Timers::default();
         let mut failure = None;
         let ending = loop {
             let calls = self.timeline.calls;
-            if let ControlFlow::Break(ending) = self.turn(&mut clocks, listener) {
+            if let ControlFlow::Break(ending) = self.turn(&mut timers, listener) {
                 break ending;
             }
             let now = self.elapsed();
             if signals.relay(self.command.as_mut()) {
-                clocks.signalled.get_or_insert(now);
+                timers.signalled.get_or_insert(now);
             }
-            if signals.take_request() && clocks.requested.is_none() {
-                clocks.requested = Some(now);
-                self.schedule.look_at_all(&self.timeline);
+            if signals.take_request() && timers.requested.is_none() {
+                timers.requested = Some(now);
+                self.schedule.request_all(&self.timeline);
             }
-            match clocks.closing {
+            match timers.closing {
                 Some((ending, since))
-                    if self.schedule.has_seen_all() && self.placing.is_none()
+                    if self.schedule.has_served_all() && self.placing.is_none()
                         || now > since + CLOSING_LIMIT =>
                 {
                     break ending;
@@ -206,12 +213,12 @@ impl Capture {
                     let ending = if failure.is_some() {
                         Some(Ending::Failure)
                     } else {
-                        self.reason_to_end(&mut clocks, now)
+                        self.reason_to_end(&mut timers, now)
                     };
-                    clocks.closing = ending.map(|ending| (ending, now));
-                    if clocks.closing.is_some() {
+                    timers.closing = ending.map(|ending| (ending, now));
+                    if timers.closing.is_some() {
                         self.schedule.close(&self.timeline);
-                        // The tracker may yet have blind spots to report.
+                        // The back end may still have blind spots to report.
                         self.placing = Some(self.probes.placed());
                         continue;
                     }
@@ -220,13 +227,13 @@ impl Capture {
             // At full rate the default buffer lasts for several ticks.
             let is_busy = self.timeline.calls != calls
                 || self.schedule.is_waiting()
-                || clocks.command_ended.is_some()
+                || timers.command_ended.is_some()
                 || self.placing.is_some();
-            clocks.busy = if is_busy { now } else { clocks.busy };
+            timers.busy = if is_busy { now } else { timers.busy };
             let pause = match self.timeline.header.frugal {
                 _ if is_busy => TICK / 5,
                 true => {
-                    ((now - clocks.busy) / 4).min(self.timeline.header.stall_ns / 10).clamp(TICK, 4 * TICK)
+                    ((now - timers.busy) / 4).min(self.timeline.header.stall_ns / 10).clamp(TICK, 4 * TICK)
                 }
                 false => TICK,
             };
@@ -235,17 +242,17 @@ impl Capture {
         let end = Event::fact(self.timeline.now, 0, 0, Fact::End(ending));
         self.timeline.apply(&end);
         let _ = listener.event(&self.timeline, &end);
-        let Capture { probes, timeline, command, observer, .. } = self;
-        drop(observer);
+        let Capture { probes, timeline, command, snapshotter, .. } = self;
+        drop(snapshotter);
         Outcome { detached: probes.finish(), timeline, command, failure }
     }
 
     /// Delivers all that has happened since the last turn.
-    fn turn(&mut self, clocks: &mut Clocks, listener: &mut impl Listener) -> ControlFlow<Ending> {
+    fn turn(&mut self, timers: &mut Timers, listener: &mut impl Listener) -> ControlFlow<Ending> {
         self.placing.take_if(|placing| placing.try_recv().is_ok());
-        // Taken first, so that every call from before a snapshot is delivered before it.
-        self.observer.collect();
-        let Capture { probes, translator, timeline, observer, schedule, standby, .. } = self;
+        // Snapshots are collected first, so that every call made before a snapshot is delivered before it.
+        self.snapshotter.collect();
+        let Capture { probes, translator, timeline, snapshotter, schedule, retention, .. } = self;
         let mut flow = ControlFlow::Continue(());
         let mut emit = |timeline: &mut Timeline, event: Event| {
             timeline.apply(&event);
@@ -256,7 +263,7 @@ impl Capture {
         };
         let complete = probes.drain(&mut |message| {
             translator.translate(message, &mut |event| {
-                standby.iter_mut().for_each(|standby| standby.note(&event));
+                retention.iter_mut().for_each(|retention| retention.note(&event));
                 emit(timeline, event)
             })
         });
@@ -264,36 +271,43 @@ impl Capture {
             return flow;
         };
 
-        let mut news = clocks.closing.is_some();
-        for (pid, took, fact) in observer.take() {
+        let mut has_new_facts = timers.closing.is_some();
+        for SnapshotResult { pid, took, fact } in snapshotter.take() {
             schedule.note_done(pid, now, took);
-            fact.into_iter().for_each(|fact| emit(timeline, Event::fact(now, pid, 0, fact)));
-            news = true;
+            if let Some(fact) = fact {
+                emit(timeline, Event::fact(now, pid, 0, fact));
+            }
+            has_new_facts = true;
         }
-        if clocks.requested.take_if(|since| schedule.has_seen_all() || now > *since + CLOSING_LIMIT).is_some()
+        if timers
+            .requested
+            .take_if(|since| schedule.has_served_all() || now > *since + CLOSING_LIMIT)
+            .is_some()
         {
             emit(timeline, Event::fact(now, 0, 0, Fact::Requested));
-            news = true;
+            has_new_facts = true;
         }
-        for (pid, fact) in standby.as_mut().map(|standby| standby.tidy(timeline, now)).unwrap_or_default() {
+        for (pid, fact) in
+            retention.as_mut().map(|retention| retention.expire(timeline, now)).unwrap_or_default()
+        {
             if let Fact::Expired { names, sites } = &fact {
                 translator.forget(names, sites);
             }
             emit(timeline, Event::fact(now, pid, 0, fact));
         }
-        if now >= clocks.gpu_due
+        if now >= timers.gpu_due
             && timeline.processes().any(|process| process.exit.is_none() && !process.libraries.is_empty())
         {
             // Each sample is asked for on one turn and collected on a later one, so NVML is never waited for.
             let period = timeline.header.stall_ns / 4;
-            clocks.gpu_due = now + if timeline.header.frugal { period } else { period.min(GPU_PERIOD) };
+            timers.gpu_due = now + if timeline.header.frugal { period } else { period.min(GPU_PERIOD) };
             if let Ok(mut sample) = self.gpu.sample(Duration::ZERO) {
                 sample.time_ns = sample.time_ns.saturating_sub(timeline.header.monotonic_ns);
                 emit(timeline, Event::fact(now, 0, 0, Fact::Gpu(sample)));
             }
         }
-        if news || now >= clocks.ticked + TICK {
-            clocks.ticked = now;
+        if has_new_facts || now >= timers.ticked + TICK {
+            timers.ticked = now;
             translator.flush(now, &mut |event| emit(timeline, event));
             emit(timeline, Event { time: now, pid: 0, tid: 0, kind: Kind::Tick });
             for (pid, on) in schedule.path_watches(timeline) {
@@ -304,17 +318,17 @@ impl Capture {
             let threads = timeline.process(pid).into_iter().flat_map(|process| &process.threads);
             let calling =
                 threads.filter(|(_, thread)| !thread.frames.is_empty() || thread.last_call + TICK > now);
-            observer.request(pid, calling.map(|(&tid, _)| tid).collect());
+            snapshotter.request(pid, calling.map(|(&tid, _)| tid).collect());
         }
         flow
     }
 
-    fn reason_to_end(&mut self, clocks: &mut Clocks, now: Nanos) -> Option<Ending> {
+    fn reason_to_end(&mut self, timers: &mut Timers, now: Nanos) -> Option<Ending> {
         let timeline = &self.timeline;
         let mut living = timeline.processes().filter(|process| process.exit.is_none());
         let all_ended = match &mut self.command {
             Some(command) => {
-                let ended = command.status().map(|_| *clocks.command_ended.get_or_insert(now));
+                let ended = command.status().map(|_| *timers.command_ended.get_or_insert(now));
                 let reported = timeline.process(command.pid()).and_then(|process| process.exit);
                 let has_workers = living.any(|process| process.forked_after_init);
                 let lingering = reported.is_some_and(|exit| has_workers && now < exit.time + ORPHAN_GRACE);
@@ -328,7 +342,7 @@ impl Capture {
             }
         };
         let grace = if self.command.is_some() { SIGNAL_GRACE } else { 0 };
-        match clocks.signalled {
+        match timers.signalled {
             _ if all_ended => Some(Ending::Exit),
             Some(signalled) if now >= signalled + grace => Some(Ending::Signal),
             _ => self.duration.filter(|&duration| now >= duration).map(|_| Ending::Duration),

@@ -1,8 +1,8 @@
-//! Decides when to take a snapshot of which process: at attach, while it makes no progress, and at the end.
+//! Decides when to take a snapshot of which process: at attach, while the process makes no progress, and at the end.
 //!
-//! A process that launches work steadily is never looked at, and so never disturbed, unless the user asks.
+//! A process that launches work steadily gets no snapshot, and so is never disturbed, unless the user asks for one.
 
-use cuspy_probes::Backend;
+use cuspy_format::recording::Backend;
 use rustc_hash::FxHashMap;
 
 use crate::event::Nanos;
@@ -10,28 +10,30 @@ use crate::snapshot::WaitOn;
 use crate::timeline::{Process, Timeline};
 use crate::units::{MILLISECOND, SECOND};
 
-/// A process that looks for files more often than this is not sleeping between looks, and the probes cost it.
-const MOST_PATH_CHECKS: u64 = 20_000;
-/// How often a process that the user is looking at is seen anew.
+/// The most file lookups a second that are traced. A process that makes more is not sleeping between them, and the
+/// probes would slow it down.
+const MAX_PATH_CHECKS: u64 = 20_000;
+/// The interval between snapshots of the process that the user has opened in `top`.
 const FOCUS_STEP: Nanos = 2 * SECOND;
-/// A frugal capture looks at a quiet process at least once in this many times the threshold.
-const LONGEST_REST: u64 = 6;
+/// A frugal capture takes a snapshot of a quiet process at least once in this many stall thresholds.
+const MAX_INTERVAL_STALLS: u64 = 6;
 
 #[derive(Default)]
 pub struct Schedule {
-    processes: FxHashMap<u32, State>,
+    processes: FxHashMap<u32, ProcessSchedule>,
     in_progress: Option<u32>,
-    /// The processes that get a snapshot whatever they do, from the last.
+    /// The processes that get a snapshot whatever they are doing. The last is served first.
     owed: Vec<u32>,
-    /// Whether those are the last.
+    /// Whether the capture is ending, so that only the processes in `owed` get a snapshot.
     is_closing: bool,
 }
 
 #[derive(Default)]
-struct State {
-    /// When the last snapshot was asked for, and when the next may be at the earliest.
+struct ProcessSchedule {
+    /// When the last snapshot was asked for.
     asked: Option<Nanos>,
-    rested: Nanos,
+    /// The earliest time for the next snapshot.
+    not_before: Nanos,
     watches_paths: bool,
 }
 
@@ -42,23 +44,23 @@ impl Schedule {
 
     pub fn note_done(&mut self, pid: u32, now: Nanos, took: Nanos) {
         self.in_progress = None;
-        // The first reading of a program is slow, and says nothing about the next.
-        self.processes.entry(pid).and_modify(|state| state.rested = now + took.min(250 * MILLISECOND));
+        // The first snapshot of a program is slow, which says nothing about the next, so the pause is capped.
+        self.processes.entry(pid).and_modify(|state| state.not_before = now + took.min(250 * MILLISECOND));
     }
 
     pub fn close(&mut self, timeline: &Timeline) {
         self.is_closing = true;
-        self.look_at_all(timeline);
+        self.request_all(timeline);
     }
 
-    pub fn look_at_all(&mut self, timeline: &Timeline) {
+    pub fn request_all(&mut self, timeline: &Timeline) {
         let living = timeline.processes().filter(|process| process.exit.is_none());
         let mut owed: Vec<_> = living.map(|process| (process.has_api(), process.pid)).collect();
         owed.sort_unstable();
         self.owed = owed.into_iter().map(|(_, pid)| pid).collect();
     }
 
-    pub fn has_seen_all(&self) -> bool {
+    pub fn has_served_all(&self) -> bool {
         self.owed.is_empty() && !self.is_waiting()
     }
 
@@ -90,9 +92,9 @@ impl Schedule {
         Some(*self.in_progress.insert(pid))
     }
 
-    /// The processes for which watching paths should now be turned on or off.
+    /// The processes whose file lookups should start or stop being traced, each with its new setting.
     pub fn path_watches(&mut self, timeline: &Timeline) -> Vec<(u32, bool)> {
-        let change = |(&pid, state): (&u32, &mut State)| {
+        let change = |(&pid, state): (&u32, &mut ProcessSchedule)| {
             let wanted =
                 timeline.process(pid).is_some_and(|process| sleeps_in_a_loop(process, state.watches_paths));
             (std::mem::replace(&mut state.watches_paths, wanted) != wanted).then_some((pid, wanted))
@@ -101,15 +103,16 @@ impl Schedule {
     }
 }
 
-fn due(timeline: &Timeline, process: &Process, state: Option<&State>) -> Nanos {
+/// When the next snapshot of `process` is due.
+fn due(timeline: &Timeline, process: &Process, state: Option<&ProcessSchedule>) -> Nanos {
     let stall = timeline.header.stall_ns;
-    let Some((asked, rested)) = state
-        .and_then(|state| Some((state.asked?, state.rested)))
+    let Some((asked, not_before)) = state
+        .and_then(|state| Some((state.asked?, state.not_before)))
         .or((!process.predates_trace()).then_some((0, 0)))
     else {
         return 0;
     };
-    // Without probes, snapshots are all that there is to go by.
+    // Without probes, snapshots are the only evidence.
     let has_probes = timeline.header.backend != Backend::None;
     let is_frugal = timeline.header.frugal && has_probes;
     let step = (stall / 10).clamp(50 * MILLISECOND, if is_frugal { 5 * SECOND } else { SECOND / 2 });
@@ -128,38 +131,38 @@ fn due(timeline: &Timeline, process: &Process, state: Option<&State>) -> Nanos {
     };
     let earlier_call = process.observed.threads.iter().filter_map(is_seen_in_call).min();
 
-    // Probes time a traced call, so snapshots need only say what it is doing, and long waits are common.
+    // Probes already time a traced call, and long waits are common, so its first snapshot can wait.
     let in_call = oldest_call.map(|start| (start, (stall / 4).min(2 * SECOND)));
     let changed = last_change(process);
-    // A worker that makes no calls matters only once the process that it serves has stopped making them.
+    // A worker that makes no calls matters only once its parent has stopped making them.
     let served = is_frugal.then(|| last_activity_above(timeline, process)).flatten();
     let was_stalled = asked >= changed.saturating_add(stall);
     let silent = (oldest_call.is_none() && (served.is_none() || was_stalled)).then_some((quiet_since, step));
     let serving = served.map(|since| (since.max(process.since), stall / 4));
     let struggling = process.struggle.since.map(|since| (since, stall / 4));
     let after = |(since, patience): (Nanos, Nanos)| {
-        // Once a stall has been established, snapshots only keep it up to date.
+        // Once a stall is established, snapshots only keep it up to date, and can come less often.
         let is_old = asked > since.max(process.sighted_since) + 2 * stall + SECOND && has_probes;
         let unchanged = if is_frugal { asked.saturating_sub(since.max(changed)) } else { 0 };
-        let rest = (unchanged / 2).clamp(stall / 3, LONGEST_REST * stall);
+        let rest = (unchanged / 2).clamp(stall / 3, MAX_INTERVAL_STALLS * stall);
         (since + patience).max(asked + if is_old { step.max(rest) } else { step })
     };
     let reasons = [in_call, silent, serving, struggling, earlier_call.map(|since| (since, step))];
-    reasons.into_iter().flatten().map(after).min().unwrap_or(Nanos::MAX).max(rested)
+    reasons.into_iter().flatten().map(after).min().unwrap_or(Nanos::MAX).max(not_before)
 }
 
-/// Whether it is the main thread, or one that has got CUDA to do something.
+/// Whether `tid` is the main thread, or a thread that has completed CUDA work.
 fn is_principal(process: &Process, tid: u32) -> bool {
     tid == process.pid || process.threads.get(&tid).is_some_and(|thread| thread.last_activity > 0)
 }
 
-/// When a snapshot last showed a principal thread getting on, or in another wait.
+/// When a snapshot last showed a principal thread making progress or entering another wait.
 fn last_change(process: &Process) -> Nanos {
     let principal = process.observed.threads.iter().filter(|(tid, _)| is_principal(process, **tid));
     principal.map(|(_, watch)| watch.still_since.max(watch.waiting_since)).max().unwrap_or(Nanos::MAX)
 }
 
-/// For a process that has made no call: when its nearest ancestor that has made any last achieved something.
+/// For a process that has made no call: the last activity of its nearest ancestor that has made calls.
 fn last_activity_above(timeline: &Timeline, process: &Process) -> Option<Nanos> {
     let line = std::iter::successors(Some(process), |it| timeline.process(it.parent()?)).take(16);
     let caller = line.take_while(|it| it.exit.is_none()).find(|it| it.has_used_api)?;
@@ -178,7 +181,7 @@ fn sleeps_in_a_loop(process: &Process, is_watched: bool) -> bool {
         let sleeps = match thread.wait.as_ref().map(|wait| &wait.on) {
             Some(WaitOn::Descriptors { descriptors, .. }) => descriptors.is_empty(),
             Some(on) => *on == WaitOn::Sleep,
-            // The probes themselves keep it awake for longer.
+            // The probes on file lookups keep the thread awake for longer, so it may be caught between sleeps.
             None => is_watched,
         };
         let wakes = |watch: &crate::timeline::Watch| {
@@ -188,15 +191,15 @@ fn sleeps_in_a_loop(process: &Process, is_watched: bool) -> bool {
     };
     let checks =
         observed.path_checks.iter().map(|check| check.count / ((check.span.1 - check.span.0) / SECOND + 1));
-    checks.sum::<u64>() < MOST_PATH_CHECKS && snapshot.threads.iter().any(loops)
+    checks.sum::<u64>() < MAX_PATH_CHECKS && snapshot.threads.iter().any(loops)
 }
 
 #[cfg(test)]
 mod tests {
     use std::sync::Arc;
 
-    use cuspy_probes::Origin;
-    use cuspy_probes::catalogue::Role;
+    use cuspy_format::catalogue::Role;
+    use cuspy_format::recording::Origin;
 
     use super::*;
     use crate::event::{Event, Fact};
@@ -205,9 +208,10 @@ mod tests {
 
     const WORKER: u32 = PID + 1;
 
-    /// The seconds at which `watched` gets a snapshot in an hour, of which its job is at work for `working`.
-    fn looks(frugal: bool, working: u64, watched: u32) -> Vec<u64> {
-        let (mut script, mut schedule, mut looks) =
+    /// The seconds at which the process `watched` gets a snapshot during an hour. Its job launches kernels for the
+    /// first `working` seconds.
+    fn times(frugal: bool, working: u64, watched: u32) -> Vec<u64> {
+        let (mut script, mut schedule, mut times) =
             (Script::new(Origin::Launched), Schedule::default(), Vec::new());
         script.timeline.header.frugal = frugal;
         script.timeline.apply(&Event::fact(
@@ -229,24 +233,26 @@ mod tests {
                 let fact = Fact::Snapshot { snapshot, unstoppable: Vec::new(), refused: None };
                 script.timeline.apply(&Event::fact(now, pid, 0, fact));
                 schedule.note_done(pid, now, 0);
-                looks.extend((pid == watched).then_some(now / SECOND));
+                if pid == watched {
+                    times.push(now / SECOND);
+                }
             }
         }
-        looks
+        times
     }
 
     #[test]
-    fn a_frugal_capture_looks_ever_less_often_at_what_does_not_change() {
-        let looks = looks(true, 600, PID);
-        let pauses: Vec<_> = looks.windows(2).map(|pair| pair[1] - pair[0]).collect();
-        assert_eq!((looks[0], &pauses[..20]), (601, &[1; 20][..]));
-        assert!(pauses.is_sorted() && pauses.last() == Some(&60) && looks.len() < 90, "{pauses:?}");
+    fn a_frugal_capture_takes_ever_fewer_snapshots_of_an_unchanging_process() {
+        let times = times(true, 600, PID);
+        let pauses: Vec<_> = times.windows(2).map(|pair| pair[1] - pair[0]).collect();
+        assert_eq!((times[0], &pauses[..20]), (601, &[1; 20][..]));
+        assert!(pauses.is_sorted() && pauses.last() == Some(&60) && times.len() < 90, "{pauses:?}");
     }
 
     #[test]
-    fn it_leaves_a_worker_alone_until_its_parent_is_quiet() {
-        assert!(looks(false, 600, WORKER)[0] < 600);
-        let looks = looks(true, 600, WORKER);
-        assert!(looks[0] == 602 && looks[10] == 612 && looks.len() < 90, "{looks:?}");
+    fn a_frugal_capture_takes_no_snapshot_of_a_worker_until_its_parent_is_quiet() {
+        assert!(times(false, 600, WORKER)[0] < 600);
+        let times = times(true, 600, WORKER);
+        assert!(times[0] == 602 && times[10] == 612 && times.len() < 90, "{times:?}");
     }
 }

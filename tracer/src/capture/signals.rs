@@ -12,13 +12,13 @@ use super::Command;
 
 const ENDING: [Signal; 4] = [SIGINT, SIGTERM, SIGHUP, SIGQUIT];
 const PASSED_ON: [Signal; 2] = [SIGUSR1, SIGUSR2];
-/// A child's exit should wake the main loop, and a file size limit should be an error like any other.
+/// SIGCHLD only has to wake the main loop. Catching SIGXFSZ turns a file size limit into an ordinary write error.
 const ONLY_CAUGHT: [Signal; 2] = [SIGCHLD, SIGXFSZ];
 
 /// Whether cuspy was started with SIGPIPE ignored, as a systemd service is.
 static PIPE_WAS_IGNORED: AtomicBool = AtomicBool::new(false);
 
-/// Rust ignores SIGPIPE before `main`, so only a constructor can see how it was.
+/// Rust's runtime ignores SIGPIPE before `main`, so only a constructor can see the inherited disposition.
 #[used]
 #[unsafe(link_section = ".init_array")]
 static NOTE_PIPE: extern "C" fn() = {
@@ -34,12 +34,12 @@ static NOTE_PIPE: extern "C" fn() = {
     note
 };
 
-/// The handlers, for as long as this lives.
+/// cuspy's signal handlers. Dropping this value removes them.
 pub struct Signals {
     delivery: SignalDelivery<UnixStream, WithOrigin>,
-    /// Those that cuspy was started with ignored, which a command must inherit.
+    /// The signals that cuspy was started with ignored. A launched command must inherit them so.
     pub ignored: Vec<Signal>,
-    /// Whether SIGUSR1 has come, if that is a request to cuspy and not passed on.
+    /// Whether a request for a trace has come by SIGUSR1. None if SIGUSR1 is relayed to the command instead.
     request: Option<bool>,
 }
 
@@ -50,8 +50,11 @@ impl Signals {
         let all = ENDING.into_iter().chain(PASSED_ON).chain(ONLY_CAUGHT);
         let mut ignored: Vec<_> =
             all.clone().filter(|&signal| mask & 1 << (signal as i32 - 1) != 0).collect();
-        ignored.extend(PIPE_WAS_IGNORED.load(Relaxed).then_some(SIGPIPE));
-        // `nohup` is meant for cuspy too. A shell ignores SIGINT in a background job, yet `kill -INT` should work.
+        if PIPE_WAS_IGNORED.load(Relaxed) {
+            ignored.push(SIGPIPE);
+        }
+        // SIGHUP stays ignored under `nohup`. SIGINT is caught even in a shell's background job, so that `kill -INT`
+        // works.
         let caught =
             all.filter(|signal| *signal != SIGHUP || !ignored.contains(signal)).map(|signal| signal as i32);
         let (read, write) = UnixStream::pair()?;
@@ -90,7 +93,7 @@ impl Signals {
                 continue;
             }
             stop |= ENDING.contains(&signal);
-            // The terminal signals the whole process group, and so does a command that signals cuspy.
+            // A signal from the terminal has reached the command too, and one from the command must not go back to it.
             let sender = origin.process.map(|process| process.pid as u32);
             match command.as_mut() {
                 Some(command) if sender.is_some_and(|sender| sender != command.pid()) => {

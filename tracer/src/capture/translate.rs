@@ -2,13 +2,14 @@
 
 use std::{collections::BTreeMap, fs, path::Path, sync::Arc, time::Duration};
 
-use cuspy_probes::catalogue::{Args, Op, Role};
-use cuspy_probes::{Change, Gauge, Message, Notice, Origin, Place, Probe, deadline};
+use cuspy_format::catalogue::{Args, Op, Role};
+use cuspy_format::recording::Origin;
+use cuspy_probes::{Change, Gauge, Message, Notice, Place, Probe, deadline};
 use cuspy_symbols::space::AddressSpace;
 use cuspy_symbols::unwind::StackCopy;
 use rustc_hash::{FxHashMap, FxHashSet};
 
-use super::kernels::{Kernels, Names, Source};
+use super::kernels::{Kernels, NameSource, Names};
 use super::sites::{Copied, Sites, Unnamed};
 use crate::event::{Event, Fact, Function, FunctionId, Kind, NameId, Nanos, SiteId};
 use crate::loader::{self, Setup, View};
@@ -267,8 +268,8 @@ impl Translator {
         let Some(handle) = arg(probe, args, Role::Kernel) else { return };
         let kernels = &mut self.processes.entry(pid).or_default().kernels;
         match (probe.call.op, arg(probe, args, Role::Text), arg(probe, args, Role::Original)) {
-            (Op::NameKernel, ..) if !text.is_empty() => kernels.learn(handle, Source::Text(text.into())),
-            (Op::NameKernel, Some(address), _) => kernels.learn(handle, Source::Constant(address)),
+            (Op::NameKernel, ..) if !text.is_empty() => kernels.learn(handle, NameSource::Text(text.into())),
+            (Op::NameKernel, Some(address), _) => kernels.learn(handle, NameSource::Constant(address)),
             (Op::AliasKernel, _, Some(original)) => kernels.alias(handle, original),
             (Op::RetainKernel, ..) => kernels.retain(handle),
             (Op::ReleaseKernel, ..) => kernels.release(handle),

@@ -1,8 +1,8 @@
 //! `cuspy doctor`.
 
 use anyhow::Result;
-use cuspy::doctor::{self, Check, Status};
-use cuspy_probes::{Attachment, Error, Helper, try_ebpf};
+use cuspy::capture::{Error, Helper};
+use cuspy::doctor;
 
 use super::args::{self, Role};
 use super::{helper, live, print, style};
@@ -16,27 +16,9 @@ pub fn run(args: &args::Doctor) -> Result<u8> {
         pid: args.pid,
         program,
         args: helper_args,
-        tracing: vec![ebpf()],
+        tracing: vec![doctor::check_ebpf(&live::default_options())],
         deadline: doctor::DEADLINE,
     });
     print(&if args.json { report.json() + "\n" } else { report.text(style(false).colour) })?;
     Ok(report.exit_code())
-}
-
-/// ptrace can stand in for eBPF, so its lack is no failure.
-fn ebpf() -> Check {
-    match try_ebpf(&live::default_options()) {
-        Ok(Attachment::Multi) => {
-            Check::new("ebpf", Status::Ok, "cuspy's BPF programs load, and uprobes attach many at a time")
-        }
-        Ok(Attachment::Classic) => {
-            Check::new("ebpf", Status::Ok, "cuspy's BPF programs load, with classic uprobes")
-        }
-        Err(error) => Check::new(
-            "ebpf",
-            Status::Note,
-            "eBPF cannot be used, so tracing falls back to ptrace, which is far slower",
-        )
-        .fix(error.to_string()),
-    }
 }

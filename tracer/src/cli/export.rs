@@ -18,7 +18,7 @@ use cuspy::output::jsonl::Jsonl;
 use cuspy::output::perfetto::Protobuf;
 use cuspy::units::{count, duration};
 
-use self::size::Gauge;
+use self::size::SizeEstimate;
 use super::args::{self, ExportFormat};
 use super::input::{Trace, Traces};
 use super::say;
@@ -42,11 +42,11 @@ pub fn run(args: &args::Export) -> Result<u8> {
     );
     traces.writing_to(&draft);
 
-    let mut gauge = Gauge::new(format, window);
-    gauge.look_ahead(&traces);
+    let mut estimate = SizeEstimate::new(format, window);
+    estimate.look_ahead(&traces);
     let mut out = BufWriter::with_capacity(1 << 18, draft);
     let mut write = |export: &mut dyn Export| {
-        convert(&traces, window, export, &mut gauge)?;
+        convert(&traces, window, export, &mut estimate)?;
         export.finish().with_context(cannot_write)
     };
     match format {
@@ -70,12 +70,17 @@ pub fn run(args: &args::Export) -> Result<u8> {
     Ok(0)
 }
 
-/// The last moment of a trace that the window shows, on its own clock. None if it begins too late.
+/// The last time that the window shows, on the trace's own clock. None if the trace begins after the window.
 fn until(trace: &Trace, window: Window) -> Option<Nanos> {
     window.to.checked_sub(trace.placement.offset_ns)
 }
 
-fn convert(traces: &Traces, window: Window, export: &mut dyn Export, gauge: &mut Gauge) -> Result<()> {
+fn convert(
+    traces: &Traces,
+    window: Window,
+    export: &mut dyn Export,
+    estimate: &mut SizeEstimate,
+) -> Result<()> {
     let (mut last, mut doubts) = (0, BTreeSet::new());
     for trace in traces.iter() {
         let Some(until) = until(trace, window) else { continue };
@@ -87,7 +92,7 @@ fn convert(traces: &Traces, window: Window, export: &mut dyn Export, gauge: &mut
         };
         export.begin(&source).context("cannot write the output")?;
         let timeline = trace.play(Some(until), |timeline, event| {
-            gauge.follow(trace, event);
+            estimate.follow(trace, event);
             export.event(timeline, event)
         })?;
         export.end(&timeline).context("cannot write the output")?;

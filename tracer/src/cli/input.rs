@@ -2,7 +2,7 @@
 
 mod names;
 mod progress;
-mod source;
+mod stream;
 
 use std::cell::RefCell;
 use std::io;
@@ -20,7 +20,7 @@ use cuspy::timeline::Timeline;
 use cuspy::units::{bytes, duration};
 
 use self::progress::Progress;
-use self::source::Source;
+use self::stream::TraceStream;
 use super::say;
 
 /// The traces that a command was given, in the order of their ranks, and else as they were named.
@@ -32,7 +32,7 @@ pub struct Trace {
     pub placement: Placement,
     header: Header,
     /// A pipe cannot be opened again, so it is kept from the reading of its header.
-    pipe: RefCell<Option<Source>>,
+    pipe: RefCell<Option<TraceStream>>,
     is_file: bool,
     progress: Rc<Progress>,
 }
@@ -43,14 +43,14 @@ impl Traces {
         let progress = Rc::new(Progress::default());
         let mut traces = Vec::new();
         for path in names::expand(paths)? {
-            let source = Source::open(&path, &progress)?;
-            progress.expect(source.size);
+            let stream = TraceStream::open(&path, &progress)?;
+            progress.expect(stream.size);
             traces.push(Trace {
                 path,
                 placement: Placement::default(),
-                header: source.reader.header().clone(),
-                is_file: source.size.is_some(),
-                pipe: RefCell::new(source.size.is_none().then_some(source)),
+                header: stream.reader.header().clone(),
+                is_file: stream.size.is_some(),
+                pipe: RefCell::new(stream.size.is_none().then_some(stream)),
                 progress: progress.clone(),
             });
         }
@@ -103,7 +103,7 @@ impl Trace {
 
     /// Another reader of a file, which shows no progress. A pipe has none.
     pub fn reread(&self) -> Option<Reader<Box<dyn io::Read>>> {
-        self.is_file.then(|| Source::open(&self.path, &Rc::default()).ok())?.map(|source| source.reader)
+        self.is_file.then(|| TraceStream::open(&self.path, &Rc::default()).ok())?.map(|stream| stream.reader)
     }
 
     /// Folds the trace into a timeline, to its end or up to its own time `until`. A pipe plays only once.
@@ -113,9 +113,9 @@ impl Trace {
         mut each: impl FnMut(&Timeline, &Event) -> io::Result<()>,
     ) -> Result<Timeline> {
         let path = self.path.display();
-        let Source { mut reader, .. } = match self.pipe.take() {
-            Some(source) => source,
-            None if self.is_file => Source::open(&self.path, &self.progress)?,
+        let TraceStream { mut reader, .. } = match self.pipe.take() {
+            Some(stream) => stream,
+            None if self.is_file => TraceStream::open(&self.path, &self.progress)?,
             None => bail!("cannot read {path} twice, since it is a pipe. Save it to a file"),
         };
         let mut timeline = Timeline::new(reader.header().clone());

@@ -1,10 +1,10 @@
-//! What the live commands share: starting a capture, writing its trace, and seeing the command out.
+//! What the live commands share: starting a capture, writing its trace, and waiting for a launched command.
 
 use std::{ffi::CString, fmt::Display, fs::File, io, ops::ControlFlow, path::Path};
 
 use anyhow::{Context, Result, anyhow, bail};
 use clap::CommandFactory;
-use cuspy::capture::{Capture, Config, Listener, Outcome, Signals};
+use cuspy::capture::{Capture, Chosen, Config, Launch, Listener, Options, Outcome, Signals, Target, User};
 use cuspy::diagnose::Blind;
 use cuspy::event::{Ending, Event, Fact, Header, Nanos, Subject};
 use cuspy::file::Writer;
@@ -12,27 +12,29 @@ use cuspy::output::Format;
 use cuspy::output::destination::Content;
 use cuspy::timeline::{BlindSpot, Timeline};
 use cuspy::units::{count, duration};
-use cuspy_probes::catalogue::Layer;
-use cuspy_probes::{Backend, Blindness, Calls, Chosen, Launch, Options, Stacks, Target, User};
+use cuspy_format::catalogue::Layer;
+use cuspy_format::recording::{Backend, Blindness, Calls, Stacks};
 use nix::unistd::{self, Uid};
 
 use super::args::{self, Role};
 use super::{create, helper, is_closed_pipe, say};
 
+/// Why a capture is run, which decides its defaults.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Purpose {
+    /// `record` and `trace`.
     Record,
-    /// Descendants matter, and snapshots alone are better than a risk to the target.
+    /// `why`. Descendants are followed, and without eBPF a running target gets snapshots alone, which cannot harm it.
     Diagnose,
-    /// Likewise, and it may go on for months, so that ended processes are forgotten after this long.
+    /// `top`. As `Diagnose`, but it may run for months, so ended processes are forgotten after this long.
     View(Nanos),
-    /// Likewise, and unattended.
+    /// `watch`. As `View`, and unattended, so the capture is frugal.
     Watch(Nanos),
 }
 
 /// What a command does with the events, besides the trace file.
 pub trait Consumer {
-    /// Comes before the first event, and after the messages about the back end.
+    /// Called before the first event, and after the messages about the back end.
     fn begin(&mut self, _: &Header) -> Result<()> {
         Ok(())
     }
@@ -44,12 +46,12 @@ pub trait Consumer {
         None
     }
 
-    /// Takes the warnings between `begin` and `end`, which one that has taken over the terminal shows itself.
+    /// Shows a warning between `begin` and `end`. A consumer that has taken over the terminal overrides this.
     fn warn(&mut self, message: impl Display) {
         say(message);
     }
 
-    /// Comes once the probes are gone, whatever failed, and before cuspy's closing messages.
+    /// Called once the probes are gone, even after a failure, and before cuspy's closing messages.
     fn end(&mut self) {}
 }
 
@@ -81,7 +83,7 @@ struct Sinks<'a, C> {
     listens: bool,
     error: Option<anyhow::Error>,
     purpose: Purpose,
-    /// The attached processes that have not yet been seen to have CUDA or not.
+    /// The attached processes that have not yet been checked for having loaded CUDA.
     unchecked: Vec<u32>,
 }
 
@@ -166,7 +168,7 @@ pub fn run(
     }
     if !detached {
         say(
-            "warning: a thread of the target cannot run, so some probes are still in place; they go as soon as it can",
+            "warning: a thread of the target cannot run, so some probes are still in place; they are removed as soon as it runs",
         );
     }
     let status = command.map_or(0, |mut command| match command.exit_code() {
@@ -224,7 +226,7 @@ impl<C: Consumer> Listener for Sinks<'_, C> {
 impl<C: Consumer> Sinks<'_, C> {
     fn warn(&mut self, timeline: &Timeline, pid: u32, fact: &Fact) {
         match fact {
-            // These list their blind spots with the verdict.
+            // `why` and `top` list the blind spots with the verdict.
             _ if matches!(self.purpose, Purpose::Diagnose | Purpose::View(_)) => {}
             Fact::Blind {
                 why: why @ (Blindness::NotProbed | Blindness::OutOfReach | Blindness::EntryOnly),

@@ -1,4 +1,4 @@
-//! `cuspy completions` and `cuspy man`. Both come from the definitions that `--help` does.
+//! `cuspy completions` and `cuspy man`. Both are generated from the same definitions as `--help`.
 
 use std::fs::{self, File};
 use std::io::{self, Write};
@@ -13,7 +13,7 @@ use clap_mangen::roff::{Roff, roman};
 use super::args::{self, Cli};
 use super::print;
 
-/// The heading of every page, by which an earlier one is known.
+/// The heading of every page. It identifies a page that an earlier run wrote.
 const MANUAL: &str = "cuspy manual";
 
 /// The command line without its hidden commands, which the generators would offer like any other.
@@ -66,7 +66,7 @@ fn write_pages(cuspy: &Command, folder: &Path) -> Result<()> {
         if is_file && fs::read_to_string(&path).is_ok_and(|text| text.contains(MANUAL)) {
             fs::remove_file(&path)?;
         }
-        // A new file, so that nothing else of that name is replaced, and no symbolic link followed.
+        // Only a new file is written, so that no unrelated file is replaced and no symbolic link is followed.
         let mut file =
             File::create_new(&path).with_context(|| format!("cannot create {}", path.display()))?;
         file.write_all(page(command)?.as_bytes())?;

@@ -1,4 +1,4 @@
-//! The commands. Results go to standard output, and all else that cuspy has to say to standard error.
+//! The commands. Results go to standard output, and all other messages to standard error.
 
 mod args;
 mod doctor;
@@ -19,12 +19,12 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result};
 use clap::{Parser, ValueEnum};
+use cuspy::capture::Helper;
 use cuspy::output::destination::{Content, Destination};
 use cuspy::output::listing::Listing;
 use cuspy::output::verdict::Style;
 use cuspy::snapshot::View;
 use cuspy::text::clean;
-use cuspy_probes::Helper;
 
 use self::args::{Cli, Command, Role};
 
@@ -51,23 +51,23 @@ pub fn run() -> Result<u8> {
         Command::Man(args) => manual::man(&args),
         Command::Helper { role } => {
             let served = match role {
-                Role::Ptrace => cuspy_probes::ptrace::serve(),
+                Role::Ptrace => cuspy::capture::serve_ptrace_helper(),
                 Role::Inspector => cuspy::snapshot::serve(),
                 Role::Nvml => cuspy::gpu::serve(),
                 Role::Doctor => cuspy::doctor::serve(),
             };
-            served.map(|()| 0).context("this command is for cuspy's own use")
+            served.map(|()| 0).context("`cuspy helper` is for cuspy's own use")
         }
     }
 }
 
-/// This very program, even if its file has been replaced since it started.
+/// The command line that runs this program as a helper. It works even if the binary has been replaced since it started.
 fn helper(role: Role) -> Helper {
     let role = role.to_possible_value().expect("every role has a name").get_name().into();
     Helper { program: "/proc/self/exe".into(), args: vec!["helper".into(), role] }
 }
 
-/// Tells the user something. Standard error may be closed, which is no reason to stop.
+/// Prints a message on standard error. That stream may be closed, which is no reason to stop.
 pub fn say(message: impl Display) {
     let _ = io::stderr().write_all(format!("cuspy: {}\n", clean(&message.to_string())).as_bytes());
 }

@@ -19,7 +19,7 @@ pub fn run(args: &args::Report) -> Result<u8> {
     let traces = Traces::open(&args.files)?;
     filter.window = traces.narrow(filter.window)?;
     let mut report = fold(&traces, &filter)?;
-    // Which process a thread belongs to shows only once its earlier calls have gone by.
+    // A thread's process is known only after its earlier calls have been read, so the traces are read again.
     if let Some(&(tid, pid)) = report.threads_named.first() {
         say(format_args!("{tid} is a thread, so it stands for its process, {pid}; --tid selects threads"));
         filter.pids.extend(report.threads_named.iter().map(|&(_, pid)| pid));
@@ -57,7 +57,8 @@ fn fold(traces: &Traces, filter: &Filter) -> Result<Report> {
     Ok(fold.finish())
 }
 
-/// An empty report would read as a program that did nothing, so a filter that misses says what there is instead.
+/// An empty report would look like a program that did nothing, so a filter that matches nothing lists what the traces
+/// hold.
 fn check(report: &Report, filter: &Filter) -> Result<()> {
     if filter.window.from > report.to_ns {
         bail!("--from is later than the end of what was recorded, at {}", duration(report.to_ns));

@@ -1,4 +1,4 @@
-//! Reports each stall of a run as it begins, and takes it back if it ends.
+//! Reports each stall of a run when it begins, and again if it ends.
 
 use std::collections::BTreeMap;
 use std::io;
@@ -34,13 +34,14 @@ impl Reporter {
     }
 }
 
-/// The stalls that have been reported and not taken back.
+/// The stalls that have been reported and have not ended.
 #[derive(Default)]
 pub struct Stalls {
     /// By process: the cause, and when the stall began.
     open: BTreeMap<u32, (&'static str, Nanos)>,
-    /// What has been said of the jobs that are still in trouble, so that it is not said again for each rank.
-    told: Vec<(&'static str, Vec<u32>)>,
+    /// The cause and the odd ranks of each job that has been reported and is still in trouble, so that it is not
+    /// reported again for each rank.
+    reported_jobs: Vec<(&'static str, Vec<u32>)>,
 }
 
 pub fn is_stall(verdict: Verdict) -> bool {
@@ -50,9 +51,9 @@ pub fn is_stall(verdict: Verdict) -> bool {
 impl Stalls {
     pub fn update(&mut self, reporter: Reporter, timeline: &Timeline) -> io::Result<()> {
         let diagnosis = diagnose(timeline, reporter.stall);
-        let mut news = Vec::new();
-        let gist = |job: &cuspy::diagnose::Job| (job.finding.cause, job.odd_ranks.clone());
-        self.told.retain(|told| diagnosis.jobs.iter().any(|job| gist(job) == *told));
+        let mut messages = Vec::new();
+        let key = |job: &cuspy::diagnose::Job| (job.finding.cause, job.odd_ranks.clone());
+        self.reported_jobs.retain(|reported| diagnosis.jobs.iter().any(|job| key(job) == *reported));
         for report in diagnosis.processes.iter().filter(|report| !report.exited) {
             let finding = &report.findings[0];
             // A program that fails usually exits at once, and is reported then.
@@ -67,12 +68,12 @@ impl Stalls {
             {
                 let threads = |report: &Report| verdict::threads(report, timeline, reporter.style);
                 let job = report.job.filter(|&index| diagnosis.jobs[index].explains(report));
-                match job.map(|index| (index, gist(&diagnosis.jobs[index]))) {
-                    None => news.push(verdict::render_process(report, timeline, reporter.style)),
-                    Some((_, gist)) if self.told.contains(&gist) => {}
-                    Some((index, gist)) => {
-                        self.told.push(gist);
-                        news.push(job::render(&diagnosis, index, reporter.style, &threads));
+                match job.map(|index| (index, key(&diagnosis.jobs[index]))) {
+                    None => messages.push(verdict::render_process(report, timeline, reporter.style)),
+                    Some((_, key)) if self.reported_jobs.contains(&key) => {}
+                    Some((index, key)) => {
+                        self.reported_jobs.push(key);
+                        messages.push(job::render(&diagnosis, index, reporter.style, &threads));
                     }
                 }
             }
@@ -87,21 +88,21 @@ impl Stalls {
         for (pid, (_, began)) in self.open.extract_if(.., has_recovered) {
             let name = timeline.process(pid).map_or("", |process| &process.identity.name);
             let length = duration(timeline.now.saturating_sub(began));
-            news.push(format!(
+            messages.push(format!(
                 "{}  RESUMED after about {length}: that stall has ended, so it was slow and not stuck\n",
                 verdict::title(name, pid, None, None)
             ));
         }
-        match (news.is_empty(), reporter.json) {
+        match (messages.is_empty(), reporter.json) {
             (true, _) => Ok(()),
-            // The last line is about to say the same.
+            // The final verdict, which comes next, says the same.
             (false, true)
                 if timeline.ending.is_some() || timeline.processes().all(|it| it.exit.is_some()) =>
             {
                 Ok(())
             }
             (false, true) => reporter.print(&diagnosis, timeline),
-            (false, false) => print(&(news.join("\n") + "\n")),
+            (false, false) => print(&(messages.join("\n") + "\n")),
         }
     }
 

@@ -4,7 +4,6 @@ use std::fmt::Display;
 use std::fs::{self, File};
 use std::io::{self, IsTerminal};
 use std::ops::ControlFlow;
-use std::os::fd::AsRawFd;
 use std::os::unix::fs::FileTypeExt;
 use std::path::{Path, PathBuf};
 use std::sync::mpsc::RecvTimeoutError::{Disconnected, Timeout};
@@ -19,16 +18,17 @@ use cuspy::timeline::Timeline;
 use cuspy::top::{Moment, Player, Rates, Request, Screen, Source};
 use cuspy::units::{SECOND, bytes};
 use cuspy::watch::{Limits, Recent, time_stamp};
+use cuspy_symbols::fd;
 use nix::sys::memfd::{MFdFlags, memfd_create};
 
 use super::input::Traces;
 use super::live::{self, Consumer, Purpose};
 use super::{args, create, say, style};
 
-/// How often the screen is given something new while nobody presses a key.
+/// How often the screen is refreshed while no key is pressed.
 const REFRESH: Nanos = SECOND / 2;
-/// Judging takes at most one part in this many of the time that calls are drained in.
-const JUDGING_SHARE: u64 = 20;
+/// Diagnosing takes at most one part in this many of the draining thread's time.
+const DIAGNOSIS_SHARE: u64 = 20;
 /// How long keys are waited for when there is nothing else to do.
 const PATIENCE: Duration = Duration::from_millis(100);
 
@@ -58,7 +58,7 @@ fn open_screen(source: Source) -> Result<Screen> {
     Screen::open(source, style(false).colour).context("cannot take over the terminal")
 }
 
-/// Going back means reading again, so what comes through a pipe is kept in memory.
+/// Stepping back reads the trace again, so a trace that comes through a pipe is copied into memory.
 fn spool(path: &Path) -> io::Result<Option<File>> {
     let mut input: Box<dyn io::Read> = match path {
         _ if path == Path::new("-") && !io::stdin().is_terminal() => Box::new(io::stdin()),
@@ -72,11 +72,10 @@ fn spool(path: &Path) -> io::Result<Option<File>> {
 fn step_through(path: &Path, stall: Option<Nanos>) -> Result<()> {
     let unreadable = || format!("cannot read {}", path.display());
     let copy = spool(path).with_context(unreadable)?;
-    let readable =
-        copy.as_ref().map_or(path.into(), |copy| format!("/proc/self/fd/{}", copy.as_raw_fd()).into());
+    let readable = copy.as_ref().map_or(path.into(), fd::path);
     let traces = Traces::open(&[readable])?;
     let trace = traces.only(path)?;
-    let open = || trace.reread().ok_or_else(|| io::Error::other("it can no longer be opened").into());
+    let open = || trace.reread().ok_or_else(|| io::Error::other("the file can no longer be opened").into());
     let mut player = Player::new(open, stall).with_context(unreadable)?;
     let name =
         if copy.is_some() { path } else { &trace.path }.file_name().unwrap_or_default().to_string_lossy();
@@ -106,21 +105,21 @@ fn step_through(path: &Path, stall: Option<Nanos>) -> Result<()> {
 struct Top<'a> {
     folder: &'a Path,
     limits: Limits,
-    /// There from `begin` to `end`.
-    view: Option<View>,
+    /// Exists between `begin` and `end`.
+    view: Option<LiveScreen>,
     outcome: io::Result<()>,
 }
 
-struct View {
+struct LiveScreen {
     screen: Screen,
     recent: Recent,
     rates: Rates,
     folder: PathBuf,
     opened: Option<u32>,
     next_moment: Nanos,
-    /// Files are written on the side, since calls keep coming. It gives a message.
+    /// The thread that writes a trace while calls keep being drained. It returns the message to show.
     saving: Option<JoinHandle<String>>,
-    /// The messages about files, to be repeated once the screen is gone.
+    /// The messages about saved traces, which are printed again once the screen is closed.
     saved: Vec<String>,
     /// Whether the capture ended by itself, so that its last moment stays on the screen.
     lingers: bool,
@@ -128,7 +127,7 @@ struct View {
 
 impl Consumer for Top<'_> {
     fn begin(&mut self, header: &Header) -> Result<()> {
-        self.view = Some(View {
+        self.view = Some(LiveScreen {
             recent: Recent::new(header, self.limits)?,
             screen: open_screen(Source::Live)?,
             rates: Rates::default(),
@@ -176,7 +175,7 @@ impl Consumer for Top<'_> {
     }
 }
 
-impl View {
+impl LiveScreen {
     fn tick(&mut self, timeline: &Timeline) -> ControlFlow<()> {
         self.serve(Duration::ZERO)?;
         self.rates.tick(timeline);
@@ -184,12 +183,12 @@ impl View {
             let (began, is_open) = (Instant::now(), |pid| self.opened == Some(pid));
             self.screen.show(Moment::of(timeline, &self.rates, timeline.header.stall_ns, is_open).into());
             self.next_moment =
-                timeline.now + REFRESH.max(began.elapsed().as_nanos() as Nanos * JUDGING_SHARE);
+                timeline.now + REFRESH.max(began.elapsed().as_nanos() as Nanos * DIAGNOSIS_SHARE);
         }
         ControlFlow::Continue(())
     }
 
-    /// Does what the user asks for, until nothing has come for `patience`. It breaks once the user has left.
+    /// Serves the user's requests until none has come for `patience`. Breaks once the user has quit.
     fn serve(&mut self, patience: Duration) -> ControlFlow<()> {
         if let Some(Ok(message)) = self.saving.take_if(|saving| saving.is_finished()).map(JoinHandle::join) {
             self.screen.notify(message.clone());

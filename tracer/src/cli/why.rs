@@ -1,4 +1,4 @@
-//! `cuspy why`: watches a target for as long as a verdict takes, or judges a trace.
+//! `cuspy why`: watches a live target until there is a verdict, or diagnoses traces.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::{io, ops::ControlFlow};
@@ -15,7 +15,8 @@ use super::live::{self, Consumer, Purpose};
 use super::stalls::{Reporter, Stalls, is_stall};
 use super::{args, input, print, style};
 
-/// Even a busy process is watched for this long, so that one which is only finishing up is not misjudged.
+/// Even a busy process is watched for this long, so that a process which is about to stall or exit is not called
+/// healthy.
 const SHORTEST_WATCH: Nanos = 300 * MILLISECOND;
 
 pub fn run(args: &args::Why) -> Result<u8> {
@@ -25,9 +26,9 @@ pub fn run(args: &args::Why) -> Result<u8> {
         stall: args.capture.stall.unwrap_or(Header::DEFAULT_STALL),
     };
     if !args.files.is_empty() {
-        return judge_files(args, reporter);
+        return diagnose_files(args, reporter);
     }
-    let mut watch = Watch {
+    let mut watch = LiveDiagnosis {
         reporter,
         kill: args.capture.kill,
         stalls: Stalls::default(),
@@ -39,7 +40,7 @@ pub fn run(args: &args::Why) -> Result<u8> {
     Ok(watch.status)
 }
 
-fn judge_files(args: &args::Why, reporter: Reporter) -> Result<u8> {
+fn diagnose_files(args: &args::Why, reporter: Reporter) -> Result<u8> {
     let traces = input::Traces::open(&args.files)?;
     let (mut inquiry, mut threads) = (Inquiry::default(), BTreeMap::new());
     for trace in traces.iter() {
@@ -59,18 +60,18 @@ fn judge_files(args: &args::Why, reporter: Reporter) -> Result<u8> {
     Ok(diagnosis.exit_code())
 }
 
-struct Watch {
+struct LiveDiagnosis {
     reporter: Reporter,
     kill: bool,
     stalls: Stalls,
     /// The processes whose threads have been shown.
     shown: BTreeSet<u32>,
-    /// Those of them that were only named.
+    /// The processes in `shown` that were taken for launchers, and whose threads were therefore left out.
     launchers: BTreeSet<u32>,
     status: u8,
 }
 
-impl Consumer for Watch {
+impl Consumer for LiveDiagnosis {
     #[inline]
     fn event(&mut self, timeline: &Timeline, event: &Event) -> io::Result<ControlFlow<()>> {
         let is_launched = timeline.header.subject == Subject::Command;
@@ -88,8 +89,9 @@ impl Consumer for Watch {
     }
 }
 
-impl Watch {
-    /// A process that fails and exits is left to do so; one that fails and lingers has stalled.
+impl LiveDiagnosis {
+    /// Whether `--kill` should end the command. A failing process counts only if it has not exited within the
+    /// threshold.
     fn has_stalled(&self, timeline: &Timeline) -> bool {
         let Diagnosis { processes, .. } = diagnose(timeline, self.reporter.stall);
         let lingers = |report: &Report| {
@@ -119,19 +121,19 @@ impl Watch {
         let Some(process) = timeline.process(pid).filter(|_| is_wanted) else { return Ok(()) };
         let Some(snapshot) = &process.observed.latest else { return Ok(()) };
         let title = verdict::title(&process.identity.name, pid, None, None);
-        // A launcher's own threads say nothing about its job. If it is listed after all, they are shown then.
+        // A launcher's own threads say nothing about its job. They are shown later if the verdict lists the launcher.
         let is_rank = |other: &Process| other.rank().is_some_and(|it| Some(it) != process.rank());
         let has_ranks = timeline.header.roots.len() == 1 && timeline.processes().any(is_rank);
         if has_ranks || snapshot.children.len() > 1 && snapshot.gpu_libraries.is_empty() {
             self.launchers.insert(pid);
             let length = duration(self.reporter.stall);
             return print(&format!(
-                "{title}  has started other processes; watching them all for up to {length}\n\n"
+                "{title}: has started other processes; watching them all for up to {length}\n\n"
             ));
         }
         let threads = snapshot::render(snapshot, View::Brief);
         print(&format!(
-            "{title}  is here now; watching it for up to {}\n\n{threads}\n",
+            "{title}: current stacks; watching for up to {}\n\n{threads}\n",
             duration(self.reporter.stall)
         ))
     }

@@ -3,16 +3,16 @@
 use std::fs::File;
 
 use super::{Check, Status};
-use crate::gpu::nvml::Reader;
+use crate::gpu::nvml::NvmlReader;
 use crate::gpu::{Device, GpuSample, Unavailable};
 use crate::loader::View;
 use crate::snapshot::kernel_log::xid_lines;
 
-/// The GPU has fallen off the bus. Other faults may be one program's own, or long repaired.
+/// The Xid for a GPU that has fallen off the bus. Other faults may be one program's own, or long repaired.
 const XID_LOST: u32 = 79;
 
 pub(super) fn nvml() -> Check {
-    judge_nvml(Reader::default().sample())
+    judge_nvml(NvmlReader::default().sample())
 }
 
 fn judge_nvml(sample: Result<GpuSample, Unavailable>) -> Check {
@@ -26,7 +26,7 @@ fn judge_nvml(sample: Result<GpuSample, Unavailable>) -> Check {
         }
         Err(error) => {
             return check(Status::Failed, error.to_string()).fix(
-                "Mend what the other checks show, until nvidia-smi works. cuspy can trace without NVML.",
+                "Fix what the other checks show, until nvidia-smi works. cuspy can trace without NVML.",
             );
         }
     };
@@ -34,9 +34,9 @@ fn judge_nvml(sample: Result<GpuSample, Unavailable>) -> Check {
     let summary = format!("NVML reads {answering} of {} GPUs", sample.devices.len());
     let check = if answering == 0 || answering < sample.devices.len() {
         check(Status::Note, summary)
-            .fix("Unless this job is barred from the rest, look for NVRM lines in dmesg.")
+            .fix("Unless this job is meant to see only some of the GPUs, look for NVRM lines in dmesg.")
     } else if sample.pids_uncertain {
-        check(Status::Note, summary + ", but from a PID namespace its process ids may not be cuspy's")
+        check(Status::Note, summary + ", but in a PID namespace NVML's process ids may differ from cuspy's")
             .fix("For memory per process, run cuspy on the host or in a container with --pid=host.")
     } else {
         check(Status::Ok, summary)

@@ -1,5 +1,5 @@
-//! What the kernel's settings and cuspy's privileges allow. Only trying a back end settles whether it works, so
-//! what stands in the way of one back end alone is a note.
+//! What the kernel's settings and cuspy's privileges allow. Only trying a back end settles whether it works, so an
+//! obstacle to only one back end is a note and not a failure.
 
 use super::{Check, Status};
 use crate::loader::View;
@@ -28,7 +28,7 @@ fn version(host: &View) -> Check {
             Status::Note,
             format!("Linux {release} may be too old for the eBPF back end"),
         )
-        .fix(format!("That needs 5.15, or a kernel with its features backported. {USE_PTRACE}")),
+        .fix(format!("eBPF needs 5.15, or a kernel with its features backported. {USE_PTRACE}")),
         None => {
             Check::new("kernel", Status::Unknown, "The kernel's version cannot be read").fix("Mount /proc.")
         }
@@ -60,7 +60,7 @@ fn privileges(host: &View) -> Check {
     let whole_range = |map: String| map.split_whitespace().eq(["0", "0", "4294967295"]);
     if !host.host_text("proc/self/uid_map").is_none_or(whole_range) {
         let summary = "cuspy runs in a user namespace, where no capability is enough for eBPF";
-        return note(summary.into(), format!("Run it as root on the host. {USE_PTRACE}"));
+        return note(summary.into(), format!("Run cuspy as root on the host. {USE_PTRACE}"));
     }
     let admin = capable(host, CAP_SYS_ADMIN);
     let wanted = [
@@ -72,8 +72,8 @@ fn privileges(host: &View) -> Check {
     if lacking.is_empty() {
         return Check::new("privileges", Status::Ok, "cuspy may load eBPF programs and read any process");
     }
-    let fix = "Run it as root, or give its container these capabilities. Without them it can still trace, by \
-               ptrace, a command that it starts.";
+    let fix = "Run cuspy as root, or give its container these capabilities. Without them cuspy can still trace, \
+               by ptrace, a command that it starts.";
     note(format!("cuspy lacks {}", lacking.join(", ")), fix.into())
 }
 
@@ -156,14 +156,14 @@ mod tests {
     }
 
     #[test]
-    fn what_leaves_a_back_end_is_a_note() {
+    fn an_obstacle_to_one_back_end_is_a_note() {
         let files = [(RELEASE, "5.4.0"), (LOCKDOWN, "none integrity [confidentiality]"), (SCOPE, "1")];
         assert_eq!(statuses(&files), [Note; 5]);
         assert_eq!(statuses(&[ROOT, ("proc/self/uid_map", "0 1000 1\n")])[2], Note);
     }
 
     #[test]
-    fn what_leaves_none_fails() {
+    fn an_obstacle_to_every_back_end_is_a_failure() {
         assert_eq!(statuses(&[(SCOPE, "2")]), [Unknown, Note, Note, Fine, Failed]);
         assert_eq!(statuses(&[ROOT, (SCOPE, "3")])[4], Failed);
     }

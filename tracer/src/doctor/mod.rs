@@ -1,9 +1,10 @@
 //! Can this host be traced, and can a process on it find a working driver? See `docs/dev/doctor.md`.
 //!
-//! The checks come in parts. A helper process makes each under a deadline, so that a part which blocks costs only
-//! its own answers.
+//! The checks come in groups. A helper process runs each group under a deadline, so that a group which blocks loses
+//! only its own answers.
 
 mod driver;
+mod ebpf;
 mod gpus;
 mod kernel;
 mod orphans;
@@ -16,10 +17,12 @@ use std::io;
 use std::path::PathBuf;
 use std::time::Duration;
 
+#[doc(hidden)]
+pub use ebpf::check as check_ebpf;
 pub use report::{Check, Report, Status};
 use serde::{Deserialize, Serialize};
 
-use crate::gpu::helper::{self, Helper};
+use crate::gpu::helper::{self, HelperProcess};
 use crate::loader::{Setup, View};
 
 /// A usual value for [`Options::deadline`]. NVML needs seconds to start on a host with many idle GPUs.
@@ -28,21 +31,22 @@ pub const DEADLINE: Duration = Duration::from_secs(10);
 /// What to examine, and how.
 #[derive(Clone, Debug)]
 pub struct Options {
-    /// The process whose view of the driver counts. Without one, it is that of a program started as cuspy was.
+    /// The process whose view of the driver is examined. Without one, a program started with cuspy's environment is
+    /// assumed.
     pub pid: Option<u32>,
-    /// Run with `args`, this must call [`serve`].
+    /// The helper program. Run with `args`, it must call [`serve`].
     pub program: PathBuf,
     /// The helper's arguments.
     pub args: Vec<OsString>,
     /// The outcome of trying the back ends, which goes into the report as it is.
     pub tracing: Vec<Check>,
-    /// How long each part may take.
+    /// How long each group of checks may take.
     pub deadline: Duration,
 }
 
 /// Checks that block together if they block at all.
 #[derive(Clone, Copy, Debug, Serialize, Deserialize)]
-enum Part {
+enum CheckGroup {
     Kernel,
     Target(u32),
     Driver(Option<u32>),
@@ -51,72 +55,76 @@ enum Part {
     Orphans,
 }
 
-/// Makes every check.
+/// Runs every check.
 pub fn run(options: Options) -> Report {
     let mut helper = None;
-    let mut examine = |part: Part| {
-        let answer = ask(&mut helper, &options, part);
+    let mut examine = |group: CheckGroup| {
+        let answer = ask(&mut helper, &options, group);
         if !matches!(answer, Ok(Some(_))) {
             helper = None;
         }
         match answer {
             Ok(Some(checks)) => checks,
-            Ok(None) => vec![part.timed_out(options.deadline)],
-            Err(error) => vec![part.unknown(&error)],
+            Ok(None) => vec![group.timed_out(options.deadline)],
+            Err(error) => vec![group.unknown(&error)],
         }
     };
-    let mut checks = examine(Part::Kernel);
+    let mut checks = examine(CheckGroup::Kernel);
     checks.extend(options.tracing.iter().cloned());
-    let rest = [Part::Driver(options.pid), Part::Nvml, Part::Xid, Part::Orphans];
-    checks.extend(options.pid.map(Part::Target).into_iter().chain(rest).flat_map(examine));
+    let rest = [CheckGroup::Driver(options.pid), CheckGroup::Nvml, CheckGroup::Xid, CheckGroup::Orphans];
+    checks.extend(options.pid.map(CheckGroup::Target).into_iter().chain(rest).flat_map(examine));
     Report { pid: options.pid, checks }
 }
 
-/// Is the helper of [`run`], for as long as that lasts.
+/// Runs as the helper process of [`run`], until that returns.
 pub fn serve() -> io::Result<()> {
-    helper::serve(|part: Part| part.examine().unwrap_or_else(|error| vec![part.unknown(&error)]))
+    helper::serve(|group: CheckGroup| group.examine().unwrap_or_else(|error| vec![group.unknown(&error)]))
 }
 
-fn ask(helper: &mut Option<Helper>, options: &Options, part: Part) -> io::Result<Option<Vec<Check>>> {
+fn ask(
+    helper: &mut Option<HelperProcess>,
+    options: &Options,
+    group: CheckGroup,
+) -> io::Result<Option<Vec<Check>>> {
     let helper = match helper {
         Some(helper) => helper,
-        empty => empty.insert(Helper::start(&options.program, &options.args)?),
+        empty => empty.insert(HelperProcess::start(&options.program, &options.args)?),
     };
-    helper.ask(&part)?;
+    helper.ask(&group)?;
     helper.answer(options.deadline)
 }
 
-impl Part {
+impl CheckGroup {
     fn examine(self) -> io::Result<Vec<Check>> {
         let host = View::of_host()?;
         Ok(match self {
-            Part::Kernel => kernel::checks(&host),
-            Part::Target(pid) => vec![target::ptrace(&host, pid)?],
-            Part::Driver(None) => driver::checks(&Setup::read(&host)),
-            Part::Driver(Some(pid)) => driver::checks(&Setup::read(&target::view(&host, pid)?)),
-            Part::Nvml => vec![gpus::nvml()],
-            Part::Xid => vec![gpus::xid(&host)],
-            Part::Orphans => vec![orphans::check(&processes::scan(&host)?)],
+            CheckGroup::Kernel => kernel::checks(&host),
+            CheckGroup::Target(pid) => vec![target::ptrace(&host, pid)?],
+            CheckGroup::Driver(None) => driver::checks(&Setup::read(&host)),
+            CheckGroup::Driver(Some(pid)) => driver::checks(&Setup::read(&target::view(&host, pid)?)),
+            CheckGroup::Nvml => vec![gpus::nvml()],
+            CheckGroup::Xid => vec![gpus::xid(&host)],
+            CheckGroup::Orphans => vec![orphans::check(&processes::scan(&host)?)],
         })
     }
 
-    /// The id under which the part reports that it has no answer, and what it reads.
+    /// The check id under which the group reports a failure to answer, and the words for what the group reads.
     fn subject(self) -> (&'static str, String) {
         match self {
-            Part::Kernel => ("kernel", "the kernel's settings".into()),
-            Part::Target(pid) => ("ptrace", format!("process {pid}")),
-            Part::Driver(Some(pid)) => ("driver", format!("the libraries of process {pid}")),
-            Part::Driver(None) => ("driver", "the host's libraries".into()),
-            Part::Nvml => ("nvml", "NVML".into()),
-            Part::Xid => ("xid", "the kernel log".into()),
-            Part::Orphans => ("orphans", "the list of processes".into()),
+            CheckGroup::Kernel => ("kernel", "the kernel's settings".into()),
+            CheckGroup::Target(pid) => ("ptrace", format!("process {pid}")),
+            CheckGroup::Driver(Some(pid)) => ("driver", format!("the libraries of process {pid}")),
+            CheckGroup::Driver(None) => ("driver", "the host's libraries".into()),
+            CheckGroup::Nvml => ("nvml", "NVML".into()),
+            CheckGroup::Xid => ("xid", "the kernel log".into()),
+            CheckGroup::Orphans => ("orphans", "the list of processes".into()),
         }
     }
 
     fn timed_out(self, deadline: Duration) -> Check {
         let (id, subject) = self.subject();
         Check::new(id, Status::Unknown, format!("Reading {subject} took more than {deadline:?}")).fix(match self {
-            Part::Nvml => {
+            CheckGroup::Nvml => {
                 "If nvidia-smi hangs too, a GPU or the kernel driver is stuck: look for NVRM lines in dmesg. If it \
                  is only slow, enable nvidia-persistenced."
             }
@@ -128,7 +136,7 @@ impl Part {
         let (id, subject) = self.subject();
         let check = |why: &str| Check::new(id, Status::Unknown, format!("Cannot read {subject}: {why}"));
         match (self, error.kind()) {
-            (Part::Target(_) | Part::Driver(Some(_)), io::ErrorKind::NotFound) => {
+            (CheckGroup::Target(_) | CheckGroup::Driver(Some(_)), io::ErrorKind::NotFound) => {
                 check("it does not exist, or has ended").fix("Give the id that ps shows where cuspy runs.")
             }
             (_, io::ErrorKind::PermissionDenied) => check("permission denied").fix("Run cuspy as root."),

@@ -1,11 +1,11 @@
 //! Tells workers that outlived their parent from daemons and services, which also have init for a parent.
 //!
-//! The kernel keeps no record of an adoption, so this weighs signs and says how sure it is.
+//! The kernel keeps no record of an adoption, so this module weighs the signs and says how sure it is.
 
 use super::processes::{Holder, Scan};
 use super::{Check, Status};
 
-/// Programs that adopt orphans and start no workers of their own, by the 15 bytes that a name keeps.
+/// Programs that adopt orphans and start no workers of their own. The kernel cuts a process's name to 15 bytes.
 const ADOPTERS: &[&str] = &[
     "systemd",
     "init",
@@ -20,7 +20,7 @@ const ADOPTERS: &[&str] = &[
     "tail",
     "s6-svscan",
 ];
-/// How the names of programs begin that hold a GPU for good reason.
+/// The beginnings of the names of daemons that legitimately hold a GPU open.
 const DAEMONS: &[&str] = &["nvidia-", "nv-", "dcgm", "Xorg", "Xwayland"];
 const MAX_SHOWN: usize = 32;
 

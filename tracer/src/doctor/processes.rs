@@ -1,4 +1,4 @@
-//! Finds the processes that have a GPU open, with what tells of their descent.
+//! Finds the processes that have a GPU open, and the facts that show who started them.
 
 use std::fs;
 use std::io::{self, ErrorKind};
@@ -27,7 +27,7 @@ pub(super) struct Process {
     pub(super) name: String,
     pub(super) group: u32,
     pub(super) session: u32,
-    /// Where its main stack begins, if cuspy may know. A fork keeps this, and each `exec` draws it anew.
+    /// Where its main stack begins, if cuspy may read that. A fork keeps the address, and each `exec` randomises it.
     pub(super) stack: Option<u64>,
 }
 
@@ -44,7 +44,7 @@ pub(super) struct Holder {
     pub(super) group_leader_lives: bool,
     /// Whether its input is `/dev/null`.
     pub(super) no_input: bool,
-    /// Whether it also discards its output or stands in `/`, as daemons do.
+    /// Whether it also discards its output or has `/` as its working directory, as daemons do.
     pub(super) detached: bool,
     /// Whether Python's `multiprocessing` or `torchrun` started it.
     pub(super) launched_as_worker: bool,
@@ -94,7 +94,7 @@ fn process(stat: Stat) -> Process {
     Process { pid, name: stat.comm, group, session, stack: Some(stat.startstack).filter(|&start| start != 0) }
 }
 
-/// None if it has gone, or if its parent is out of sight.
+/// None if the process has ended, or if cuspy cannot see its parent.
 fn holder(host: &View, pid: u32, files: Vec<String>) -> Option<Holder> {
     let own = stat(host, pid)?;
     let parent = process(stat(host, own.ppid.cast_unsigned())?);
@@ -105,7 +105,7 @@ fn holder(host: &View, pid: u32, files: Vec<String>) -> Option<Holder> {
     };
     let no_input = leads_to("fd/0", "/dev/null");
     let inner_parent = status_field(host, &parent.pid.to_string(), "NSpid").unwrap_or_default();
-    // These two read the process's memory, which can block: only a process that may have been adopted is asked.
+    // These two reads need the process's memory and can block, so they are made only if it may have been adopted.
     let launched_as_worker = !forked
         && super::orphans::only_adopts(&parent.name)
         && (host

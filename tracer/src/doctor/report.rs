@@ -23,7 +23,7 @@ pub enum Status {
 pub struct Check {
     /// What was checked. It never changes.
     pub id: String,
-    /// How it came out.
+    /// How the check came out.
     pub status: Status,
     /// The id that `cuspy why` gives the same problem.
     pub cause: Option<String>,
@@ -65,7 +65,7 @@ impl Check {
 pub struct Report {
     /// The process that was examined.
     pub pid: Option<u32>,
-    /// Those on tracing first, then those on the driver and the GPUs.
+    /// The checks on tracing first, then those on the driver and the GPUs.
     pub checks: Vec<Check>,
 }
 

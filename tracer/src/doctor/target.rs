@@ -43,7 +43,7 @@ pub(super) fn ptrace(host: &View, pid: u32) -> io::Result<Check> {
     };
     let name = status_field(host, &tracer, "Name").unwrap_or_default();
     Ok(Check::new("ptrace", Status::Note, format!("{name}[{tracer}] already traces process {pid}"))
-        .fix("A process has one tracer at a time. Detach that one, or use the eBPF back end."))
+        .fix("A process has one tracer at a time. Detach the other tracer, or use the eBPF back end."))
 }
 
 fn refused(host: &View, process: &str) -> Check {

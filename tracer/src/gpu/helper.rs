@@ -1,7 +1,7 @@
-//! A process that answers questions which may block for good. A thread in such a call could not be cancelled.
+//! A helper process for calls that may block for ever. A thread in such a call could not be cancelled.
 //!
-//! Questions and answers are lines of JSON on a socket that is the helper's standard input. Whatever a library
-//! prints therefore cannot get between them.
+//! Requests and replies are lines of JSON on a socket that is the helper's standard input, so nothing that a library
+//! prints can corrupt them.
 
 use std::ffi::OsString;
 use std::io::{self, BufRead, BufReader, ErrorKind, Write};
@@ -20,36 +20,36 @@ use nix::sys::socket::{MsgFlags, send};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
-/// Dropping it kills the process, and does not wait for that.
+/// A running helper. Dropping this value kills the process, without waiting for it to end.
 #[derive(Debug)]
-pub(crate) struct Helper {
+pub(crate) struct HelperProcess {
     process: Option<Child>,
     socket: BufReader<UnixStream>,
     /// The start of an answer that is not yet whole.
     line: Vec<u8>,
 }
 
-impl Helper {
+impl HelperProcess {
     pub(crate) fn start(program: &Path, args: &[OsString]) -> io::Result<Self> {
         let (socket, theirs) = UnixStream::pair()?;
         socket.set_nonblocking(true)?;
         let mut command = Command::new(program);
         command.args(args).stdin(OwnedFd::from(theirs)).stdout(Stdio::null()).stderr(Stdio::null());
-        // Ctrl-C is meant for the parent, which may have a last question.
+        // The helper gets its own process group, since the parent may have a last request after Ctrl-C.
         let process = command.process_group(0).spawn().map_err(|error| {
             io::Error::other(format!("cannot start the helper {}: {error}", program.display()))
         })?;
-        Ok(Helper { process: Some(process), socket: BufReader::new(socket), line: Vec::new() })
+        Ok(HelperProcess { process: Some(process), socket: BufReader::new(socket), line: Vec::new() })
     }
 
-    /// Sends a short question, which fits the socket's buffer.
+    /// Sends a request, which must fit the socket's buffer.
     pub(crate) fn ask(&mut self, question: &impl Serialize) -> io::Result<()> {
         let line = to_line(question)?;
         let sent = send(self.socket.get_ref().as_raw_fd(), &line, MsgFlags::MSG_NOSIGNAL);
         if sent == Ok(line.len()) { Ok(()) } else { Err(ended()) }
     }
 
-    /// The next answer, or none if it has not come in `patience`. It can then be waited for again.
+    /// The next reply, or none if it has not come within `patience`. A later call can still receive it.
     pub(crate) fn answer<T: DeserializeOwned>(&mut self, patience: Duration) -> io::Result<Option<T>> {
         let start = Instant::now();
         loop {
@@ -73,23 +73,23 @@ impl Helper {
     }
 }
 
-impl Drop for Helper {
+impl Drop for HelperProcess {
     fn drop(&mut self) {
         if let Some(mut process) = self.process.take() {
-            // It may have ended already. Or it may ignore even this, so another thread does the waiting.
+            // The process may have ended already, or be stuck where SIGKILL has no effect, so another thread reaps it.
             let _ = process.kill();
             let _ = thread::Builder::new().name("reaper".into()).spawn(move || process.wait());
         }
     }
 }
 
-/// Answers questions until the parent has gone, and then ends the process even in the middle of an answer.
+/// Answers requests until the parent has gone, and then ends the process, even in the middle of a request.
 pub(crate) fn serve<Q: DeserializeOwned, A: Serialize>(mut answer: impl FnMut(Q) -> A) -> io::Result<()> {
     let socket = UnixStream::from(io::stdin().as_fd().try_clone_to_owned()?);
-    socket.peer_addr().map_err(|_| io::Error::other("this is a helper that only cuspy itself starts"))?;
+    socket.peer_addr().map_err(|_| io::Error::other("only cuspy itself can start this helper"))?;
     let watched = socket.try_clone()?;
     thread::Builder::new().spawn(move || {
-        // With no events asked for, only a hang-up ends this.
+        // With no events asked for, `poll` returns only on a hang-up.
         let hang_up = || poll(&mut [PollFd::new(watched.as_fd(), PollFlags::empty())], PollTimeout::NONE);
         while hang_up() == Err(Errno::EINTR) {}
         raise(Signal::SIGKILL)

@@ -1,6 +1,6 @@
 //! The state of the GPUs, from NVML where it is installed. See `docs/evidence.md`.
 //!
-//! NVML blocks for good when a GPU stops answering, so only a helper process ever loads it.
+//! NVML blocks for ever when a GPU stops answering, so only a helper process loads it.
 
 pub(crate) mod helper;
 pub(crate) mod nvml;

@@ -1,4 +1,4 @@
-//! The calls into NVML. Any of them can block for good, so only a helper process may come here.
+//! The calls into NVML. Any of them can block for ever, so only a helper process may make them.
 
 use std::os::unix::fs::MetadataExt;
 use std::time::Duration;
@@ -13,11 +13,11 @@ use super::{Device, GpuSample, Process, Unavailable};
 /// The kernel gives the first PID namespace this inode on every host.
 const HOST_PID_NAMESPACE: u64 = 0xefff_fffc;
 
-/// Loads NVML when first needed and keeps it, since starting it can take seconds.
+/// Loads NVML when it is first needed and keeps it open, since starting NVML can take seconds.
 #[derive(Default)]
-pub(crate) struct Reader(Option<Nvml>);
+pub(crate) struct NvmlReader(Option<Nvml>);
 
-impl Reader {
+impl NvmlReader {
     pub(crate) fn sample(&mut self) -> Result<GpuSample, Unavailable> {
         let nvml = match &mut self.0 {
             Some(nvml) => nvml,
@@ -32,7 +32,7 @@ impl Reader {
     }
 }
 
-/// A GPU that is lost, or closed to us, stays in the list with no readings.
+/// A GPU that is lost, or that this user may not open, stays in the list with no readings.
 fn device(nvml: &Nvml, index: u32) -> Device {
     let Ok(device) = nvml.device_by_index(index) else { return Device { index, ..Device::default() } };
     let memory = device.memory_info().ok();
@@ -61,7 +61,7 @@ fn unavailable(error: NvmlError) -> Unavailable {
         NvmlError::LibloadingError(_) => Unavailable::NotInstalled,
         NvmlError::DriverNotLoaded => Unavailable::Failed("NVIDIA's kernel module is not loaded".into()),
         NvmlError::LibRmVersionMismatch => {
-            Unavailable::Failed("it differs in version from the kernel module".into())
+            Unavailable::Failed("the library and the kernel module differ in version".into())
         }
         other => Unavailable::Failed(other.to_string()),
     }

@@ -1,7 +1,7 @@
 //! Puts a deadline on NVML.
 //!
-//! There is never more than one helper. One that is late is left to finish: starting NVML can take longer than
-//! any one deadline, and a second helper would only queue behind the first in the kernel.
+//! There is never more than one helper. A late helper is left to finish: starting NVML can take longer than a deadline,
+//! and a second helper would only queue behind the first in the kernel.
 
 use std::ffi::OsString;
 use std::io;
@@ -11,8 +11,8 @@ use std::time::{Duration, Instant};
 use serde::{Deserialize, Serialize};
 
 use super::GpuSample;
-use super::helper::{self, Helper};
-use super::nvml::Reader;
+use super::helper::{self, HelperProcess};
+use super::nvml::NvmlReader;
 
 /// How long a failure stands before NVML is tried again.
 const RETRY: Duration = Duration::from_secs(30);
@@ -39,7 +39,7 @@ type Answer = Result<GpuSample, Unavailable>;
 pub struct Sampler {
     program: PathBuf,
     args: Vec<OsString>,
-    helper: Option<Helper>,
+    helper: Option<HelperProcess>,
     /// Whether the helper owes an answer.
     asked: bool,
     failure: Option<(Unavailable, Instant)>,
@@ -51,8 +51,9 @@ impl Sampler {
         Sampler { program, args, helper: None, asked: false, failure: None }
     }
 
-    /// A fresh sample if one comes within `deadline`. Failing that, one that came too late for the previous call,
-    /// as its `time_ns` shows. So calls with a deadline of zero never wait, and each collects the last one's sample.
+    /// Gives a fresh sample if one comes within `deadline`, or else the sample that came too late for the previous
+    /// call, as its `time_ns` shows. So a call with a deadline of zero never waits, and collects the sample that the
+    /// previous call asked for.
     pub fn sample(&mut self, deadline: Duration) -> Result<GpuSample, Unavailable> {
         if let Some((failure, when)) = &self.failure
             && (*failure == Unavailable::NotInstalled || when.elapsed() < RETRY)
@@ -72,7 +73,7 @@ impl Sampler {
         let start = Instant::now();
         let helper = match &mut self.helper {
             Some(helper) => helper,
-            empty => empty.insert(Helper::start(&self.program, &self.args)?),
+            empty => empty.insert(HelperProcess::start(&self.program, &self.args)?),
         };
         let mut late = Err(Unavailable::TimedOut);
         if self.asked {
@@ -88,8 +89,8 @@ impl Sampler {
     }
 }
 
-/// Is the helper of a [`Sampler`], for as long as that lives.
+/// Runs as the helper process of a [`Sampler`], until the sampler is dropped.
 pub fn serve() -> io::Result<()> {
-    let mut reader = Reader::default();
+    let mut reader = NvmlReader::default();
     helper::serve(|(): ()| reader.sample())
 }

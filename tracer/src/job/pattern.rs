@@ -13,10 +13,10 @@ pub struct Recorder {
     pid: u32,
 }
 
-/// Why a pattern gives no name.
+/// Why a pattern cannot be expanded.
 #[derive(Debug, PartialEq, Eq, thiserror::Error)]
 pub enum PatternError {
-    /// It has `%r`, and no launcher gave a rank.
+    /// The pattern has `%r`, and no launcher gave a rank.
     #[error(
         "%r stands for the rank, but none of {} holds one. Put the launcher first, as in `mpirun -n 4 cuspy record \
          ...`, or use %h and %p",
@@ -29,7 +29,7 @@ pub enum PatternError {
 }
 
 impl Recorder {
-    /// The running process.
+    /// The values for the running process.
     pub fn own() -> Self {
         let host = nix::unistd::gethostname().unwrap_or_default().to_string_lossy().into_owned();
         Recorder { rank: Rank::own(), host, pid: std::process::id() }
@@ -57,8 +57,8 @@ impl Recorder {
         Ok(OsString::from_vec(name).into())
     }
 
-    /// Whether the other ranks seem to have been given this very file. Rank 0 cannot tell, since a batch script
-    /// has its variables too.
+    /// Whether the other ranks seem to have been given the same file. Rank 0 cannot tell, since a batch script has the
+    /// same variables as rank 0.
     pub fn shares(&self, pattern: &Path) -> bool {
         let Some(Rank { rank: rank @ 1.., .. }) = self.rank else { return false };
         let text = pattern.to_string_lossy().replace("%%", "");

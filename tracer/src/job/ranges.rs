@@ -1,6 +1,6 @@
-//! Many ranks in few words.
+//! Writes a set of ranks as ranges.
 
-/// No line lists more runs than this.
+/// The most ranges that are listed. The ranks after them are counted.
 const MAX_RUNS: usize = 16;
 
 /// `rank 2`, or `ranks 0, 1, 4-7`.

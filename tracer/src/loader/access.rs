@@ -1,10 +1,11 @@
-//! Whether a target may use a file, judged from the file's mode. Trying it as the target is not an option.
+//! Whether a target may use a file, by the file's mode. cuspy cannot try the access with the target's credentials.
 
 use std::ffi::CString;
 use std::fs::{File, Metadata};
-use std::os::fd::AsRawFd;
+use std::os::unix::ffi::OsStringExt;
 use std::os::unix::fs::MetadataExt;
 
+use cuspy_symbols::fd;
 use procfs::process::Status;
 
 pub(super) const READ: u32 = 4;
@@ -47,7 +48,7 @@ impl Credentials {
 }
 
 fn has_acl(handle: &File) -> bool {
-    let Ok(path) = CString::new(format!("/proc/self/fd/{}", handle.as_raw_fd())) else { return false };
+    let Ok(path) = CString::new(fd::path(handle).into_os_string().into_vec()) else { return false };
     // SAFETY: both strings end in NUL, and with a size of 0 nothing is written.
     unsafe { libc::getxattr(path.as_ptr(), c"system.posix_acl_access".as_ptr(), std::ptr::null_mut(), 0) > 0 }
 }

@@ -1,4 +1,5 @@
-//! `/etc/ld.so.cache`, the list of libraries that `ldconfig` writes. A damaged one yields what is still whole.
+//! `/etc/ld.so.cache`, the list of libraries that `ldconfig` writes. A damaged cache yields the entries that are
+//! intact.
 
 use std::ffi::{CStr, OsStr};
 use std::os::unix::ffi::OsStrExt;
@@ -44,9 +45,12 @@ impl Layout {
             CStr::from_bytes_until_nul(&rest[..rest.len().min(MAX_STRING)]).ok()
         };
         let parse = |entry: &[u8]| {
-            // The last 8 bytes of a new entry mark a build for certain processors, beside which lies a plain one.
+            // In the new format, the last 8 bytes mark a build for certain processors. The plain build has an entry
+            // too.
             let is_plain = entry.iter().skip(16).all(|&byte| byte == 0);
-            (is_plain && word(entry, 0)? == CACHE_FLAGS).then_some(())?;
+            if !is_plain || word(entry, 0)? != CACHE_FLAGS {
+                return None;
+            }
             let path = Path::new(OsStr::from_bytes(string(word(entry, 8)?)?.to_bytes()));
             Some((string(word(entry, 4)?)?.to_str().ok()?, path))
         };

@@ -9,25 +9,26 @@ use memchr::memmem;
 
 use super::{Library, file_name, versions, x86_64};
 
-/// How the names of GPU libraries begin.
+/// How the names of GPU libraries begin, besides those of the traced families.
 #[rustfmt::skip]
 const GPU_LIBRARIES: &[&str] = &[
-    "libcuda", "libnvidia-", "libcublas", "libcudnn", "libcufft", "libcufile", "libcupti", "libcurand",
-    "libcusolver", "libcusparse", "libcutensor", "libnccl", "libnvshmem", "libnvrtc", "libnvJitLink", "libnvinfer",
-    "libnvcuvid", "libnvToolsExt", "libOpenCL",
+    "libnvidia-", "libcublas", "libcudnn", "libcufft", "libcufile", "libcupti", "libcurand", "libcusolver",
+    "libcusparse", "libcutensor", "libnvshmem", "libnvrtc", "libnvJitLink", "libnvinfer", "libnvcuvid",
+    "libnvToolsExt",
 ];
 
-/// What stands before the version in a driver's strings.
+/// The text that precedes the version in a driver's strings.
 const VERSION_MARKS: [&str; 2] = ["Version ", "nvidia-application-profiles-"];
 const MAX_SCANNED: u64 = 128 << 20;
 const CHUNK: usize = 1 << 20;
-/// More than a mark and a version, which may lie across the end of a chunk.
+/// Longer than a marker and a version together, which may lie across the end of a chunk.
 const OVERLAP: usize = 64;
 
 /// Whether a name or path is that of the driver, the runtime or a library that builds on them.
 pub fn is_gpu_library(name: &str) -> bool {
     let name = file_name(name);
-    name.contains(".so") && GPU_LIBRARIES.iter().any(|start| name.starts_with(start))
+    let families = Api::ALL.map(|api| api.family().library);
+    name.contains(".so") && families.iter().chain(GPU_LIBRARIES).any(|start| name.starts_with(start))
 }
 
 /// What follows `.so.`.

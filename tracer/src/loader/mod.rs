@@ -1,7 +1,7 @@
 //! Whether a process can find a working driver and a GPU, worked out from its files without running any of them.
 //!
-//! A [`View`] holds what the process's loader goes by, [`Setup::read`] gathers the facts, and [`explain`] puts them
-//! into words. Reading touches the target's file systems, so it can block where they do.
+//! A [`View`] holds the inputs of the process's dynamic loader, [`Setup::read`] gathers the facts, and [`explain`] puts
+//! them into words. Reading touches the target's file systems, and blocks if one of them is stalled.
 
 mod access;
 mod cache;

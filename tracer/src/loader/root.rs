@@ -6,10 +6,10 @@
 use std::ffi::OsString;
 use std::fs::{self, File, Metadata, OpenOptions};
 use std::io;
-use std::os::fd::AsRawFd;
 use std::os::unix::fs::OpenOptionsExt;
 use std::path::{Component, Path, PathBuf};
 
+use cuspy_symbols::fd;
 use nix::errno::Errno;
 use nix::fcntl::{OFlag, openat, readlinkat};
 use nix::sys::stat::Mode;
@@ -34,8 +34,8 @@ pub(super) struct Entry {
     handle: File,
     pub(super) real_path: PathBuf,
     pub(super) metadata: Metadata,
-    /// Whether a folder on the way is closed to the target.
-    shut_in: bool,
+    /// Whether the target may not enter some folder on the path.
+    path_denied: bool,
 }
 
 impl Root {
@@ -46,13 +46,13 @@ impl Root {
 
     pub(super) fn find(&self, path: &Path) -> io::Result<Entry> {
         let mut ahead = steps(&self.cwd.join(path));
-        // A process may stand in a folder that it could not walk to.
+        // The working directory is not checked: a process may be in a folder that it could not reach by its path.
         let mut given = if path.is_relative() { steps(&self.cwd).len() } else { 0 };
         let mut walked: Vec<(OsString, File)> = Vec::new();
-        let (mut links, mut shut_in) = (0, false);
+        let (mut links, mut path_denied) = (0, false);
         while let Some(name) = ahead.pop() {
             let folder = walked.last().map_or(&self.top, |(_, handle)| handle);
-            shut_in |= given == 0 && self.user.denied(folder, &folder.metadata()?, ENTER);
+            path_denied |= given == 0 && self.user.denied(folder, &folder.metadata()?, ENTER);
             given = given.saturating_sub(1);
             if name == ".." {
                 walked.pop();
@@ -76,7 +76,7 @@ impl Root {
         }
         let real_path = walked.iter().fold(PathBuf::from("/"), |path, (name, _)| path.join(name));
         let handle = walked.pop().map_or_else(|| self.top.try_clone(), |(_, handle)| Ok(handle))?;
-        Ok(Entry { metadata: handle.metadata()?, handle, real_path, shut_in })
+        Ok(Entry { metadata: handle.metadata()?, handle, real_path, path_denied })
     }
 
     pub(super) fn exists(&self, path: &str) -> bool {
@@ -91,7 +91,7 @@ impl Root {
 
     /// The names in `folder` that start with `prefix`, sorted.
     pub(super) fn list(&self, folder: &Path, prefix: &str) -> Vec<String> {
-        let entries = self.find(folder).and_then(|folder| fs::read_dir(folder.own_path()));
+        let entries = self.find(folder).and_then(|folder| fs::read_dir(fd::path(&folder.handle)));
         let entries = entries.into_iter().flatten().map_while(Result::ok).take(MAX_LISTED);
         let names = entries.filter_map(|entry| entry.file_name().into_string().ok());
         let mut names: Vec<_> = names.filter(|name| name.starts_with(prefix)).collect();
@@ -100,7 +100,7 @@ impl Root {
     }
 
     pub(super) fn denied(&self, entry: &Entry, wanted: u32) -> bool {
-        entry.shut_in || self.user.denied(&entry.handle, &entry.metadata, wanted)
+        entry.path_denied || self.user.denied(&entry.handle, &entry.metadata, wanted)
     }
 
     /// Opens a regular file that the target may read.
@@ -112,17 +112,11 @@ impl Root {
             return Err(io::ErrorKind::InvalidData.into());
         }
         // O_NONBLOCK: do not wait for another process to give up a lease.
-        OpenOptions::new().read(true).custom_flags(libc::O_NONBLOCK).open(entry.own_path())
+        OpenOptions::new().read(true).custom_flags(libc::O_NONBLOCK).open(fd::path(&entry.handle))
     }
 }
 
-impl Entry {
-    fn own_path(&self) -> String {
-        format!("/proc/self/fd/{}", self.handle.as_raw_fd())
-    }
-}
-
-/// The names to walk, the first at the end.
+/// The components of `path` in reverse order, so that `pop` gives the next one.
 fn steps(path: &Path) -> Vec<OsString> {
     let is_step = |part: &Component| matches!(part, Component::Normal(_) | Component::ParentDir);
     path.components().rev().filter(is_step).map(|part| part.as_os_str().to_owned()).collect()

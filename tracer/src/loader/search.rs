@@ -1,4 +1,4 @@
-//! Repeats glibc's search for a library, in its order, and notes what a failed search came close to.
+//! Repeats glibc's search for a library, in glibc's order, and lists the similar files that a failed search missed.
 
 use std::io::{self, ErrorKind, Read};
 use std::path::{Path, PathBuf};
@@ -14,8 +14,8 @@ const MAX_RELATIVES: usize = 8;
 type Cache<'a> = [(&'a str, &'a Path)];
 
 impl View {
-    /// Searches for `name` on behalf of the loaded file that is most likely to ask: one that is linked to it, for
-    /// the driver a runtime, and otherwise the executable.
+    /// Searches for `name` on behalf of the loaded file that most likely asked for it: a file that is linked to `name`,
+    /// a runtime if `name` is the driver, and otherwise the executable.
     pub fn search(&self, name: &str) -> Search {
         let linked = self.objects.iter().find(|object| object.needed.iter().any(|needed| needed == name));
         let is_runtime = |object: &&Object| library::is_runtime(&object.path.to_string_lossy());
@@ -122,7 +122,7 @@ impl View {
     }
 
     fn library_at(&self, path: &Path) -> Result<Library, Flaw> {
-        // A folder that cuspy may not enter shows no more than an empty one.
+        // A folder that cuspy may not enter is treated as empty.
         let entry = self.root.find(path).map_err(|_| Flaw::Dangling)?;
         let file = self.root.read(&entry).map_err(|error| match error.kind() {
             ErrorKind::InvalidData => Flaw::NotElf,
@@ -136,7 +136,7 @@ impl View {
         Ok(library::identify(text(path), text(&entry.real_path), &elf))
     }
 
-    /// Usable files of the same family, each under one name, and those in the order of the search first.
+    /// Usable files with the same stem as the library, each under one name. Those on the search path come first.
     fn relatives(&self, search: &Search, places: &[(PathBuf, Source)], cache: &Cache) -> Vec<String> {
         let name = file_name(&search.name);
         let family = name.find(".so").map_or(name, |at| &name[..at + 3]);
@@ -146,7 +146,7 @@ impl View {
         let members = |folder: &Path| -> Vec<PathBuf> {
             let mut names = self.root.list(folder, family);
             names.retain(|other| is_member(other));
-            // Of several names for one file, the one asked for or else the soname says most.
+            // Of several names for one file, the name that was asked for is preferred, and then the soname.
             names.sort_by_key(|other| (other != name, other == family, other.len()));
             names.iter().map(|other| folder.join(other)).collect()
         };
@@ -166,7 +166,7 @@ impl View {
         candidates.filter(is_new).take(MAX_RELATIVES).map(|path| text(&path)).collect()
     }
 
-    /// Where the process's other files look for theirs or its GPU libraries lie, and the usual places.
+    /// The search paths of the process's other files, the folders of its GPU libraries, and the usual places.
     fn other_folders(&self) -> Vec<PathBuf> {
         let mut folders = Vec::new();
         for object in &self.objects {

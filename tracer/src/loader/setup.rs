@@ -58,7 +58,9 @@ fn pci(view: &View) -> Option<Vec<PciDevice>> {
     let gpu = |entry: fs::DirEntry| {
         let address = entry.file_name().into_string().ok()?;
         let read = |file| view.host_text(&format!("sys/bus/pci/devices/{address}/{file}"));
-        (read("vendor")? == NVIDIA_VENDOR && read("class")?.starts_with(GPU_CLASS)).then_some(())?;
+        if read("vendor")? != NVIDIA_VENDOR || !read("class")?.starts_with(GPU_CLASS) {
+            return None;
+        }
         let driver = fs::read_link(entry.path().join("driver")).ok();
         Some(PciDevice {
             address,

@@ -1,4 +1,4 @@
-//! What one process's loader goes by: its root, its credentials, its variables and the files that it has loaded.
+//! The inputs of one process's dynamic loader: its root, its credentials, its variables and its loaded files.
 
 use std::collections::BTreeMap;
 use std::ffi::{OsStr, OsString};
@@ -21,13 +21,13 @@ use super::x86_64::{MULTIARCH_LIB, PLAIN_LIB, PLATFORM};
 const CONTAINER_MARKS: [&str; 3] = ["/.dockerenv", "/run/.containerenv", "/.singularity.d"];
 const MAX_FOLDERS: usize = 1024;
 
-/// The world as one process sees it. It stays usable after the process has exited.
+/// The file system as one process sees it. A view stays usable after the process has exited.
 #[derive(Debug)]
 pub struct View {
     pub(super) root: Root,
     /// The folder that holds the host's `proc`, `sys` and `dev`.
     host: PathBuf,
-    /// When a mount namespace loses its last process, its mounts vanish from under `root`. This keeps them.
+    /// The mount namespace, held open. Its mounts would otherwise vanish from under `root` with its last process.
     _mounts: Option<File>,
     pub(super) contained: bool,
     pub(super) env: BTreeMap<String, String>,
@@ -112,7 +112,7 @@ impl View {
     }
 }
 
-/// A folder in `/proc` that still has a root. The main thread's loses it if that thread ends first.
+/// The `/proc` folder of a thread that still has a root. The main thread loses its root if it ends first.
 fn live_task(pid: u32) -> PathBuf {
     let main = PathBuf::from(format!("/proc/{pid}"));
     let is_live = |task: &PathBuf| fs::read_link(task.join("root")).is_ok();

@@ -1,4 +1,4 @@
-//! What the loader's search, and the machine code that gives a library away, look like on x86-64.
+//! The x86-64 details of the loader's search, and the machine code that identifies a stub or a runtime's version.
 
 use cuspy_symbols::elf::{Elf, Function};
 

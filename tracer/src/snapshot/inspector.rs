@@ -1,7 +1,7 @@
 //! Puts a deadline on reading a process.
 //!
-//! A read of a stuck process can block for good, and a thread in such a read cannot be cancelled. So a helper
-//! process reads, and reports after each stage. When time is up it is killed and its last report is used.
+//! A read of a stuck process can block for ever, and a thread in such a read cannot be cancelled. So a helper process
+//! reads, and reports after each stage. When the deadline passes, the helper is killed and its last report is used.
 
 use std::ffi::OsString;
 use std::io::{self, ErrorKind};
@@ -16,11 +16,12 @@ use nix::errno::Errno;
 use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
 use nix::sys::socket::{MsgFlags, recv, send};
 
-use super::protocol::{Order, Reply};
+use super::protocol::{HelperRequest, Reply};
 use super::read::{begin, exists, parts};
 use super::{Part, Request, Snapshot};
 
-/// Some reads ignore even SIGKILL. With this many helpers lost to them, no more are risked.
+/// Some reads ignore even SIGKILL. With this many helpers stuck in them, a snapshot leaves out the reads that can
+/// block.
 const MAX_STUCK: usize = 8;
 /// How long dropping an inspector waits for its helper to end.
 const GRACE: Duration = Duration::from_millis(50);
@@ -34,7 +35,7 @@ pub struct Inspector {
     killed: Vec<Child>,
 }
 
-/// The latest that a helper has said about a request.
+/// The helper's latest report on a request.
 struct Progress {
     snapshot: Option<Snapshot>,
     pending: Vec<Part>,
@@ -54,18 +55,19 @@ impl Inspector {
         let mut progress = Progress { snapshot: Some(begin(request)), pending: parts(request.detail) };
         let was_running = self.helper.is_some();
         let mut outcome = self.ask(request, end, &mut progress);
-        // A helper ends with the thread that started it, which need not be this one.
+        // A helper ends with the thread that started it, so an earlier helper may have died. A new one then gets the
+        // request.
         let unanswered = progress.pending.contains(&Part::Threads);
         if was_running
             && unanswered
             && outcome.as_ref().is_err_and(|error| error.kind() != ErrorKind::TimedOut)
         {
-            self.dismiss();
+            self.kill_helper();
             outcome = self.ask(request, end, &mut progress);
         }
         let mut snapshot = progress.snapshot?;
         if let Err(error) = outcome {
-            self.dismiss();
+            self.kill_helper();
             progress.pending.into_iter().for_each(|part| snapshot.lacks(part, (&error).into()));
         }
         (!snapshot.threads.is_empty() || exists(request.pid)).then_some(snapshot)
@@ -79,7 +81,10 @@ impl Inspector {
             })?,
         };
         let helper = self.helper.insert(helper);
-        let mut line = serde_json::to_vec(&Order { request, cautious: self.killed.len() >= MAX_STUCK })?;
+        let mut line = serde_json::to_vec(&HelperRequest {
+            request,
+            skip_blocking_reads: self.killed.len() >= MAX_STUCK,
+        })?;
         line.push(b'\n');
         helper.send(&line, end)?;
         while !progress.pending.is_empty() {
@@ -104,9 +109,9 @@ impl Inspector {
         Ok(Helper { process, socket, received: Vec::new() })
     }
 
-    fn dismiss(&mut self) {
+    fn kill_helper(&mut self) {
         if let Some(Helper { mut process, .. }) = self.helper.take() {
-            // It may have ended already.
+            // The helper may have ended already.
             let _ = process.kill();
             self.killed.push(process);
         }
@@ -119,7 +124,7 @@ impl Inspector {
 
 impl Drop for Inspector {
     fn drop(&mut self) {
-        self.dismiss();
+        self.kill_helper();
         let start = Instant::now();
         while !self.killed.is_empty() && start.elapsed() < GRACE {
             std::thread::sleep(Duration::from_millis(1));

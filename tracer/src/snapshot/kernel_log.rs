@@ -6,7 +6,7 @@ use std::io::{self, ErrorKind, Read};
 use std::os::unix::fs::OpenOptionsExt;
 
 const MAX_LINES: usize = 8;
-/// Ends the reading of a log that grows as fast as it is read.
+/// Bounds the reading of a log that grows as fast as it is read.
 const MAX_RECORDS: usize = 200_000;
 
 /// The last few Xid lines, oldest first, each after its seconds since boot. Empty if the log cannot be read.

@@ -1,4 +1,4 @@
-//! What an inspector and its helper say to each other, a line of JSON at a time, and the helper's main loop.
+//! The messages between an inspector and its helper, which are lines of JSON, and the helper's main loop.
 
 use std::io::{self, BufRead, Write};
 
@@ -42,10 +42,10 @@ pub struct Seen {
 }
 
 #[derive(Serialize, Deserialize)]
-pub(super) struct Order<R> {
+pub(super) struct HelperRequest<R> {
     pub request: R,
     /// Whether to stop before anything that touches the target's memory or files.
-    pub cautious: bool,
+    pub skip_blocking_reads: bool,
 }
 
 #[derive(Serialize, Deserialize)]
@@ -57,15 +57,15 @@ pub(super) enum Reply<S> {
     Gone {},
 }
 
-/// Is the helper process of an [`super::Inspector`]: answers requests on standard input until that ends.
+/// Runs as the helper process of an [`super::Inspector`]: answers requests on standard input until that ends.
 pub fn serve() -> io::Result<()> {
     // A read that blocks would keep this process from noticing the end of its input.
     prctl::set_pdeathsig(Signal::SIGKILL)?;
     let mut reader = Reader::default();
     let mut output = io::stdout().lock();
     for line in io::stdin().lock().lines() {
-        let order: Order<Request> = serde_json::from_str(&line?)?;
-        reader.read(&order.request, order.cautious, &mut |reply| {
+        let order: HelperRequest<Request> = serde_json::from_str(&line?)?;
+        reader.read(&order.request, order.skip_blocking_reads, &mut |reply| {
             let mut line = serde_json::to_vec(&reply)?;
             line.push(b'\n');
             output.write_all(&line)?;

@@ -1,4 +1,5 @@
-//! Runs the user's command for an incident. Its text is never changed: the facts are in its environment.
+//! Runs the user's command for an incident. The command's text is never changed: the facts are passed in its
+//! environment.
 
 use std::ffi::OsString;
 use std::io;
@@ -24,12 +25,12 @@ const MAX_CHARACTERS: usize = 8192;
 pub struct Hook {
     /// What `sh -c` is given.
     pub command: OsString,
-    /// How long it may run.
+    /// How long the command may run.
     pub timeout: Duration,
 }
 
 impl Hook {
-    /// Runs it to its end, or kills it and all that it started when time is up. Any status but 0 is an error.
+    /// Runs the command, and kills its process group when the timeout passes. Any status but 0 is an error.
     pub fn run(&self, incident: &Incident, host: &str, stored: Option<&Stored>) -> io::Result<()> {
         let mut child = Command::new("/bin/sh")
             .arg("-c")
@@ -45,25 +46,25 @@ impl Hook {
         while began.elapsed() < self.timeout {
             match child.try_wait()? {
                 Some(status) if status.success() => return Ok(()),
-                Some(status) => return Err(io::Error::other(format!("it ended with {status}"))),
+                Some(status) => return Err(io::Error::other(format!("the command ended with {status}"))),
                 None => thread::sleep(
                     (began.elapsed() / 8).clamp(Duration::from_millis(2), Duration::from_millis(200)),
                 ),
             }
         }
-        // It has not been waited for, so the id is still its own.
+        // The child has not been reaped, so its id cannot belong to another process.
         let _ = killpg(Pid::from_raw(child.id() as i32), Signal::SIGKILL);
-        // One that asked a stuck driver may not die for a long time.
-        cuspy_probes::deadline::run(Duration::from_secs(1), move || child.wait());
+        // A command that is stuck in the GPU's driver may not die for a long time.
+        crate::capture::deadline::run(Duration::from_secs(1), move || child.wait());
         let limit = duration(self.timeout.as_nanos() as u64);
         Err(io::Error::new(
             io::ErrorKind::TimedOut,
-            format!("it was killed after {limit}; see --hook-timeout"),
+            format!("the command was killed after {limit}; see --hook-timeout"),
         ))
     }
 }
 
-/// Each is always set, so that none is inherited by mistake.
+/// Every variable is always set, so that none is inherited from cuspy's own environment.
 fn facts(Incident { trigger, report, pids }: &Incident, host: &str) -> [(&'static str, String); 13] {
     let finding = &report.findings[0];
     let facts = [

@@ -12,15 +12,15 @@ pub enum Trigger {
     Stall,
     /// A process has met an error that it does not get past.
     Error,
-    /// Somebody asked.
+    /// The user sent SIGUSR1.
     Signal,
 }
 
 impl Trigger {
-    /// Every one.
+    /// Every trigger.
     pub const ALL: [Trigger; 3] = [Trigger::Stall, Trigger::Error, Trigger::Signal];
 
-    /// As file names, metrics and hooks spell it.
+    /// The trigger as file names, metrics and hooks spell it.
     pub fn word(self) -> &'static str {
         match self {
             Trigger::Stall => "stall",
@@ -33,7 +33,7 @@ impl Trigger {
         let is_fatal = match process.exit {
             _ if process.troubles.fatal.is_some() => true,
             Some(exit) => exit.status != Some(0) || report.is_odd,
-            // One for which CUDA never started may be meant to run on the CPU.
+            // A process in which CUDA never started may be meant to run on the CPU.
             None => {
                 report.findings[0].observed_ns >= stall
                     && (process.has_initialised || process.forked_after_init)
@@ -46,27 +46,27 @@ impl Trigger {
     }
 }
 
-/// A job's trouble, at the moment to write it down.
+/// A job's trouble, at the moment when its trace is written.
 #[derive(Clone, Debug)]
 pub struct Incident {
     /// What was noticed first.
     pub trigger: Trigger,
     /// The process that the diagnosis blames most.
     pub report: Report,
-    /// Every process of the job that is in trouble, that one first.
+    /// Every process of the job that is in trouble, beginning with the process of `report`.
     pub pids: Vec<u32>,
 }
 
 /// The incidents that are not over.
 #[derive(Default)]
 pub struct Incidents {
-    open: Vec<Open>,
+    open: Vec<OpenIncident>,
 }
 
-struct Open {
+struct OpenIncident {
     noticed: Nanos,
     members: Vec<Member>,
-    /// None once it has been handed out.
+    /// None once `take_due` has returned the incident.
     pending: Option<Incident>,
     /// Whether a process of the job may yet turn out to have stalled too.
     is_gathering: bool,
@@ -75,8 +75,9 @@ struct Open {
 struct Member {
     pid: u32,
     since: Nanos,
-    /// When it was last seen in trouble, and since when it has looked healthy.
+    /// When the process was last seen in trouble.
     troubled: Nanos,
+    /// Since when the process has looked healthy.
     healthy: Option<Nanos>,
 }
 
@@ -85,7 +86,8 @@ impl Member {
         timeline.process(self.pid).filter(|process| process.since == self.since)
     }
 
-    /// One that has ended stays until it is forgotten, so that its last verdict is no news.
+    /// Whether the process still belongs to the incident. An ended process does until the timeline forgets it, so that
+    /// its last verdict opens no new incident.
     fn stays(&mut self, timeline: &Timeline, diagnosis: &Diagnosis) -> bool {
         let Some(process) = self.process(timeline) else { return false };
         let report = diagnosis.processes.iter().find(|report| report.pid == self.pid && !report.exited);
@@ -94,36 +96,36 @@ impl Member {
             (self.troubled, self.healthy) = (now, None);
             return true;
         }
-        // One snapshot can make a stuck process look busy for a moment. A call that completes cannot.
+        // A single snapshot can make a stuck process look busy, so only a completed call ends the incident at once.
         self.healthy = (verdict != Some(Verdict::Unknown)).then(|| self.healthy.unwrap_or(now));
         process.last_activity <= Some(self.troubled)
             && self.healthy.is_none_or(|since| now - since < diagnosis.stall_ns)
     }
 }
 
-impl Open {
+impl OpenIncident {
     /// Whether trouble of `process` that began at `began` is part of this incident.
     fn covers(&self, timeline: &Timeline, diagnosis: &Diagnosis, process: &Process, began: Nanos) -> bool {
         let is_together = began <= self.noticed + diagnosis.stall_ns;
         let mut members = self.members.iter().filter_map(|member| member.process(timeline));
         process.since <= self.noticed
-            && members.any(|member| match kinship(timeline, diagnosis, member, process) {
-                Kinship::Job => is_together || member.exit.is_none(),
-                Kinship::Family => is_together,
-                Kinship::None => false,
+            && members.any(|member| match relation(timeline, diagnosis, member, process) {
+                Relation::Job => is_together || member.exit.is_none(),
+                Relation::Family => is_together,
+                Relation::None => false,
             })
     }
 }
 
-enum Kinship {
-    /// One launcher started them as ranks, or one started the other.
+enum Relation {
+    /// One launcher started both as ranks, or one process started the other.
     Job,
-    /// They may be one job, or two that the same shell started.
+    /// The two may be one job, or two jobs that the same shell started.
     Family,
     None,
 }
 
-fn kinship(timeline: &Timeline, diagnosis: &Diagnosis, one: &Process, other: &Process) -> Kinship {
+fn relation(timeline: &Timeline, diagnosis: &Diagnosis, one: &Process, other: &Process) -> Relation {
     let descends = |child: &Process, ancestor: &Process| {
         let parent = |process: &Process| process.parent().unwrap_or(process.identity.parent);
         let line = std::iter::successors(Some(parent(child)), |&pid| timeline.process(pid).map(parent));
@@ -134,13 +136,13 @@ fn kinship(timeline: &Timeline, diagnosis: &Diagnosis, one: &Process, other: &Pr
     // Ranks that no launcher has numbered are known by their communicators.
     let job = |process: &Process| diagnosis.processes.iter().find(|report| report.pid == process.pid)?.job;
     match [one, other].map(|process| Rank::job_of(&process.identity.env)) {
-        [None, None] if job(one).is_some() && job(one) == job(other) => Kinship::Job,
-        _ if descends(one, other) || descends(other, one) => Kinship::Job,
-        [Some(one), Some(other)] if one != other => Kinship::None,
-        [Some(_), Some(_)] if are_siblings => Kinship::Job,
-        [Some(_), Some(_)] => Kinship::Family,
-        _ if are_siblings || timeline.header.subject != Subject::Host => Kinship::Family,
-        _ => Kinship::None,
+        [None, None] if job(one).is_some() && job(one) == job(other) => Relation::Job,
+        _ if descends(one, other) || descends(other, one) => Relation::Job,
+        [Some(one), Some(other)] if one != other => Relation::None,
+        [Some(_), Some(_)] if are_siblings => Relation::Job,
+        [Some(_), Some(_)] => Relation::Family,
+        _ if are_siblings || timeline.header.subject != Subject::Host => Relation::Family,
+        _ => Relation::None,
     }
 }
 
@@ -163,7 +165,7 @@ impl Incidents {
             let began =
                 process.exit.map_or(now, |exit| exit.time).saturating_sub(report.findings[0].observed_ns);
             let Some(trigger) = Trigger::of(report, process, stall) else {
-                // Trouble is listed first, so every incident is open by now.
+                // Processes in trouble are listed first, so every incident is open by now.
                 if report.verdict == Verdict::Unknown && !report.exited {
                     let gathering = self.open.iter_mut().filter(|open| now < open.noticed + stall);
                     gathering.for_each(|open| {
@@ -184,7 +186,7 @@ impl Incidents {
         }
     }
 
-    /// Which incident a process in trouble belongs to. That may be a new one.
+    /// The index of the incident that a process in trouble belongs to. A new incident is opened if none covers it.
     fn admit(
         &mut self,
         timeline: &Timeline,
@@ -194,14 +196,15 @@ impl Incidents {
         incident: impl Fn() -> Incident,
     ) -> usize {
         let (Process { pid, since, .. }, now) = (process, timeline.now);
-        let has_it =
-            |open: &Open| open.members.iter().any(|member| (member.pid, member.since) == (*pid, *since));
+        let has_it = |open: &OpenIncident| {
+            open.members.iter().any(|member| (member.pid, member.since) == (*pid, *since))
+        };
         if let Some(index) = self.open.iter().position(has_it) {
             return index;
         }
         let index = self.open.iter().position(|open| open.covers(timeline, diagnosis, process, began));
         let index = index.unwrap_or_else(|| {
-            self.open.push(Open {
+            self.open.push(OpenIncident {
                 noticed: now,
                 members: Vec::new(),
                 pending: Some(incident()),
@@ -213,10 +216,10 @@ impl Incidents {
         index
     }
 
-    /// Hands out, once, those that should be written down now. A stall waits for the rest of its job to be
-    /// judged, for at most the threshold again, unless the capture is `ending`.
+    /// Returns, once, each incident whose trace should be written now. Unless the capture is `ending`, a stall waits
+    /// for verdicts on the rest of its job, for at most another threshold.
     pub fn take_due(&mut self, ending: bool) -> Vec<Incident> {
-        let take = |open: &mut Open| {
+        let take = |open: &mut OpenIncident| {
             open.pending
                 .take_if(|incident| ending || !open.is_gathering || incident.trigger == Trigger::Error)
         };
@@ -236,8 +239,8 @@ mod tests {
     use crate::snapshot::Identity;
     use crate::units::SECOND;
 
-    /// A node on which one shell has started two ranks of a job, 1 and 2, and another job, 3. It is given the
-    /// three verdicts at each second, and answers with the processes of the incidents that are then due.
+    /// A node on which one shell has started two ranks of a job, 1 and 2, and another job, 3. The closure takes a time
+    /// and the three verdicts, and gives the processes of each incident that is then due.
     fn node() -> impl FnMut(u64, [Verdict; 3]) -> Vec<Vec<u32>> {
         let mut timeline = Timeline::new(Header { subject: Subject::Host, ..Header::default() });
         for (pid, job) in [(1, "a"), (2, "a"), (3, "b")] {
@@ -273,7 +276,7 @@ mod tests {
     }
 
     #[test]
-    fn it_waits_no_longer_than_the_threshold_and_a_late_rank_is_no_news() {
+    fn a_stall_waits_no_longer_than_the_threshold_and_a_late_rank_opens_no_incident() {
         let mut due = node();
         assert!([20, 29].iter().all(|&second| due(second, [Blocked, Unknown, Idle]).is_empty()));
         assert_eq!(due(30, [Blocked, Unknown, Idle]), [[1]]);

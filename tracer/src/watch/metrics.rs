@@ -1,5 +1,5 @@
-//! The recorder's Prometheus metrics. A process's series come from the latest diagnosis alone, so they go when
-//! it does.
+//! The recorder's Prometheus metrics. A process's series come from the latest diagnosis alone, so they disappear when
+//! the process ends.
 
 use std::fmt;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
@@ -18,10 +18,10 @@ use crate::output::verdict::word;
 use crate::text::clean;
 use crate::timeline::Timeline;
 
-/// Only this many processes get series of their own. Those in trouble come first.
+/// Only this many processes get series of their own. Processes in trouble come first.
 const MAX_PROCESSES: usize = 256;
 const MAX_LABEL: usize = 64;
-/// Those that a living process can have.
+/// The verdicts that a living process can have.
 const VERDICTS: [Verdict; 8] = {
     use Verdict::*;
     [Blocked, Deadlocked, Livelocked, Failing, Progressing, Compiling, Idle, Unknown]
@@ -36,7 +36,7 @@ pub struct Metrics {
     triggers: [AtomicU64; Trigger::ALL.len()],
     /// How many traces have been written.
     pub traces: AtomicU64,
-    /// How many could not be.
+    /// How many traces could not be written.
     pub trace_failures: AtomicU64,
     /// How many hooks failed, or were killed.
     pub hook_failures: AtomicU64,
@@ -48,7 +48,8 @@ struct Latest {
     unix_seconds: f64,
     calls: u64,
     lost: u64,
-    recent: (u64, Nanos),
+    recent_bytes: u64,
+    recent_reach: Nanos,
     by_verdict: [u64; VERDICTS.len()],
     processes: Vec<Row>,
 }
@@ -92,7 +93,7 @@ impl Row {
 }
 
 impl Metrics {
-    /// Replaces all that is said about the present.
+    /// Replaces every metric that describes the present.
     pub fn observe(&self, timeline: &Timeline, diagnosis: &Diagnosis, recent: &Recent) {
         let living = || diagnosis.processes.iter().filter(|report| !report.exited);
         let backend = crate::text::word(timeline.header.backend);
@@ -101,7 +102,8 @@ impl Metrics {
             unix_seconds: SystemTime::UNIX_EPOCH.elapsed().map_or(0.0, |since| since.as_secs() as f64),
             calls: timeline.calls,
             lost: timeline.lost,
-            recent: (recent.bytes(), recent.reach()),
+            recent_bytes: recent.bytes(),
+            recent_reach: recent.reach(),
             by_verdict: VERDICTS
                 .map(|verdict| living().filter(|report| report.verdict == verdict).count() as u64),
             processes: living().take(MAX_PROCESSES).map(Row::new).collect(),
@@ -114,7 +116,7 @@ impl Metrics {
         self.triggers[trigger as usize].fetch_add(1, Relaxed);
     }
 
-    /// All of it, in Prometheus's text format.
+    /// Every metric, in Prometheus's text format.
     pub fn page(self: &Arc<Self>) -> String {
         let (mut registry, mut page) = (Registry::default(), String::new());
         registry.register_collector(Box::new(self.clone()));
@@ -146,7 +148,8 @@ impl Page<'_> {
 impl Collector for Metrics {
     fn encode(&self, encoder: DescriptorEncoder) -> fmt::Result {
         let latest = self.latest.lock().unwrap_or_else(PoisonError::into_inner).clone();
-        let Latest { info, unix_seconds, calls, lost, recent, by_verdict, processes } = &*latest;
+        let Latest { info, unix_seconds, calls, lost, recent_bytes, recent_reach, by_verdict, processes } =
+            &*latest;
         let gauge = |value: u64| ConstGauge::new(value.min(i64::MAX as u64));
         let total = |counter: &AtomicU64| ConstCounter::new(counter.load(Relaxed));
         let mut page = Page(encoder);
@@ -178,8 +181,12 @@ impl Collector for Metrics {
             "Entries and returns that did not fit the buffer.",
             ConstCounter::new(*lost),
         )?;
-        page.one("cuspy_recent_bytes", "The memory that the recent past takes.", gauge(recent.0))?;
-        page.one("cuspy_recent_seconds", "How far back it reaches.", ConstGauge::new(seconds(recent.1)))?;
+        page.one("cuspy_recent_bytes", "The memory that the kept events take.", gauge(*recent_bytes))?;
+        page.one(
+            "cuspy_recent_seconds",
+            "How far back the kept events reach.",
+            ConstGauge::new(seconds(*recent_reach)),
+        )?;
         page.one(
             "cuspy_judged_timestamp_seconds",
             "When the verdicts were given.",

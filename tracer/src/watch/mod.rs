@@ -14,4 +14,6 @@ pub use incidents::{Incident, Incidents, Trigger};
 pub use metrics::Metrics;
 pub use recent::{Limits, Recent, Saved};
 pub use server::{Server, parse_address};
-pub use store::{Dossier, Store, Stored, time_stamp};
+#[doc(hidden)]
+pub use store::IncidentBundle as Dossier;
+pub use store::{IncidentBundle, Store, Stored, time_stamp};

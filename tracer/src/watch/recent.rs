@@ -1,7 +1,7 @@
-//! The recent past, as the packed chunks of a trace, and the state that all older events have led to.
+//! Keeps the latest events as the compressed chunks of a trace, and the state that all older events have led to.
 //!
-//! A chunk that is let go is folded into a second timeline. So that timeline is always the state just before
-//! the oldest chunk, and nothing has to be serialised until a trace is wanted.
+//! An evicted chunk is applied to a second timeline. That timeline is therefore always the state just before the oldest
+//! kept chunk, and no checkpoint has to be serialised until a trace is saved.
 
 use std::collections::VecDeque;
 use std::io::{self, Read, Write};
@@ -18,9 +18,9 @@ type Chunk = Arc<[u8]>;
 /// How much of the past is kept in full. The first limit that is reached applies.
 #[derive(Clone, Copy, Debug)]
 pub struct Limits {
-    /// For how long.
+    /// The age of the oldest events.
     pub age: Nanos,
-    /// How many bytes, packed.
+    /// Their size in bytes, compressed.
     pub bytes: u64,
 }
 
@@ -31,7 +31,7 @@ impl Default for Limits {
 }
 
 impl Limits {
-    /// For how long an ended process must be remembered, so that no call that is kept loses its names.
+    /// For how long an ended process must be remembered, so that no kept call loses its names.
     pub fn memory(self) -> Nanos {
         self.age.saturating_add(2 * SECOND)
     }
@@ -40,29 +40,29 @@ impl Limits {
 /// Takes every event of a capture, and can give a complete trace at any moment, in bounded memory.
 pub struct Recent {
     limits: Limits,
-    writer: Writer<Packed>,
+    writer: Writer<ChunkSender>,
     packed: Receiver<Chunk>,
-    /// What a file begins with. It makes any chunk a trace.
+    /// The file's header. Putting it before any chunk makes a readable trace.
     opening: Chunk,
     /// Oldest first, each with the time of its last event.
     chunks: VecDeque<(Nanos, Chunk)>,
     bytes: u64,
-    /// The state before the first chunk, once one has been let go.
+    /// The state before the first chunk, once a chunk has been evicted.
     earlier: Option<Timeline>,
     header: Header,
     now: Nanos,
     has_ended: bool,
 }
 
-/// A complete trace, which can be written at leisure and from any thread.
+/// A complete trace, which can be written later and from any thread.
 pub struct Saved {
     parts: Vec<Chunk>,
 }
 
-/// Hands on each chunk, which a [`Writer`] writes in one piece.
-struct Packed(Sender<Chunk>);
+/// Sends each chunk to a channel. A [`Writer`] writes a chunk in one piece.
+struct ChunkSender(Sender<Chunk>);
 
-impl Write for Packed {
+impl Write for ChunkSender {
     fn write(&mut self, chunk: &[u8]) -> io::Result<usize> {
         self.0.send(chunk.into()).map(|()| chunk.len()).map_err(|_| io::ErrorKind::BrokenPipe.into())
     }
@@ -72,15 +72,15 @@ impl Write for Packed {
     }
 }
 
-fn packing(header: &Header) -> io::Result<(Writer<Packed>, Receiver<Chunk>)> {
+fn chunk_writer(header: &Header) -> io::Result<(Writer<ChunkSender>, Receiver<Chunk>)> {
     let (sender, packed) = mpsc::channel();
-    Ok((Writer::new(Packed(sender), header)?, packed))
+    Ok((Writer::new(ChunkSender(sender), header)?, packed))
 }
 
 impl Recent {
     /// The state before any event.
     pub fn new(header: &Header, limits: Limits) -> io::Result<Self> {
-        let (writer, packed) = packing(header)?;
+        let (writer, packed) = chunk_writer(header)?;
         Ok(Recent {
             limits,
             writer,
@@ -95,7 +95,7 @@ impl Recent {
         })
     }
 
-    /// Adds the next event. It must be given every event, from the first.
+    /// Adds the next event. Every event of the capture must be added, from the first.
     #[inline]
     pub fn push(&mut self, event: &Event) -> io::Result<()> {
         self.now = self.now.max(event.time);
@@ -109,17 +109,17 @@ impl Recent {
         self.bytes
     }
 
-    /// How far back they reach.
+    /// How far back the kept chunks reach.
     pub fn reach(&self) -> Nanos {
         self.now - self.earlier.as_ref().map_or(0, |earlier| earlier.now)
     }
 
-    /// The trace as of the last event. It shares the chunks, so only the checkpoint takes time.
+    /// The trace up to the last event. It shares the kept chunks, so only the checkpoint takes time.
     pub fn save(&mut self) -> io::Result<Saved> {
         self.writer.flush()?;
         self.collect()?;
         let summarised_ns = self.earlier.as_ref().map(|earlier| earlier.now);
-        let (mut writer, packed) = packing(&Header { summarised_ns, ..self.header.clone() })?;
+        let (mut writer, packed) = chunk_writer(&Header { summarised_ns, ..self.header.clone() })?;
         if let Some(earlier) = &self.earlier {
             earlier.checkpoint(|event| writer.write(&event))?;
             writer.flush()?;
@@ -143,7 +143,7 @@ impl Recent {
         Ok(())
     }
 
-    /// The newest chunk stays in any case, since it may hold the end.
+    /// Evicts the chunks that pass the limits. The newest chunk always stays, since it may hold the end.
     fn trim(&mut self) -> io::Result<()> {
         while self.chunks.len() > 1
             && let Some((_, chunk)) = self.chunks.pop_front_if(|(time, _)| {

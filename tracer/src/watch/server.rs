@@ -1,4 +1,4 @@
-//! Serves the metrics over HTTP, from a thread of its own. No client can make it hold much, or for long.
+//! Serves the metrics over HTTP, from a thread of its own. Each client's memory and time are bounded.
 
 use std::collections::VecDeque;
 use std::io;
@@ -30,7 +30,7 @@ pub fn parse_address(text: &str) -> Result<SocketAddr, String> {
     })
 }
 
-/// Serves until it is dropped.
+/// The metrics server. It stops when it is dropped.
 pub struct Server {
     address: SocketAddr,
     _running: oneshot::Sender<()>,
@@ -57,12 +57,12 @@ async fn accept(listener: TcpListener, metrics: Arc<Metrics>) {
     let mut connections = VecDeque::<JoinHandle<_>>::new();
     loop {
         let Ok((stream, _)) = listener.accept().await else {
-            // Descriptors have run out, say.
+            // The process may have run out of descriptors.
             sleep(Duration::from_millis(100)).await;
             continue;
         };
         connections.retain(|connection| !connection.is_finished());
-        // The oldest gives way, so that idle clients cannot keep a scraper out.
+        // The oldest connection is closed, so that idle clients cannot keep a scraper out.
         if connections.len() == MAX_CONNECTIONS {
             connections.pop_front().inspect(JoinHandle::abort);
         }

@@ -1,16 +1,16 @@
 //! The folder that traces are written to, and its quota.
 //!
-//! The recorder runs as root, perhaps in a folder that others can write to. So it never follows a symbolic link
-//! there, never writes to a file that exists, and deletes only files of its own user that are named as it names them.
+//! The recorder may run as root in a folder that others can write to. So it never follows a symbolic link there, never
+//! writes to an existing file, and deletes only files that its own user owns and that have names of its own pattern.
 
 use std::collections::BTreeMap;
 use std::fs::{self, DirBuilder, File, OpenOptions};
 use std::io::{self, ErrorKind, Write};
-use std::os::fd::AsRawFd;
 use std::os::unix::fs::{DirBuilderExt, MetadataExt, OpenOptionsExt, fchown};
 use std::path::{Path, PathBuf};
 use std::time::SystemTime;
 
+use cuspy_symbols::fd;
 use nix::unistd::{AccessFlags, eaccess};
 
 use super::{Saved, Trigger};
@@ -30,15 +30,15 @@ pub struct Store {
     owner: Option<(u32, u32)>,
 }
 
-/// What is written down about one moment.
-pub struct Dossier {
-    /// The files' name, without an extension, from [`Dossier::name`].
+/// The files that describe one incident.
+pub struct IncidentBundle {
+    /// The files' name, without an extension, from [`IncidentBundle::name`].
     pub name: String,
     /// The trace.
     pub trace: Saved,
     /// The verdict, as `why` prints it.
     pub text: String,
-    /// The same, as `why --json` does.
+    /// The verdict, as `why --json` prints it.
     pub json: String,
 }
 
@@ -47,15 +47,15 @@ pub struct Dossier {
 pub struct Stored {
     /// The trace.
     pub trace: PathBuf,
-    /// The verdict as text, unless the disk filled up before it.
+    /// The verdict as text, unless it could not be written.
     pub text: Option<PathBuf>,
-    /// The verdict as JSON, likewise.
+    /// The verdict as JSON, unless it could not be written.
     pub json: Option<PathBuf>,
-    /// How many earlier traces had to go.
+    /// How many earlier traces were deleted to stay within the quota.
     pub deleted: u64,
 }
 
-impl Dossier {
+impl IncidentBundle {
     /// Such as `cuspy-20261225T093000.250Z-node7-stall-11077`, so that names sort by time.
     pub fn name(time: SystemTime, host: &str, trigger: Trigger, pid: u32) -> String {
         let host = host.replace(|c: char| !c.is_ascii_alphanumeric() && !".-".contains(c), "_");
@@ -77,8 +77,8 @@ pub fn time_stamp(time: SystemTime) -> String {
     format!("{date}T{clock}Z")
 }
 
-/// The dossier that a file belongs to, if its name is one that [`Store::put`] gives.
-fn dossier_of(file: &str) -> Option<&str> {
+/// The name of the bundle that a file belongs to, if [`Store::put`] could have written a file of that name.
+fn bundle_of(file: &str) -> Option<&str> {
     const SHAPE: &[u8] = b"cuspy-00000000T000000.000Z-";
     let (name, _) =
         file.rsplit_once('.').filter(|(_, ending)| [TRACE, TEXT, JSON, DRAFT].contains(ending))?;
@@ -92,17 +92,18 @@ fn dossier_of(file: &str) -> Option<&str> {
     is_ours.then_some(name)
 }
 
-/// An open folder. Paths through it lead there even if its name is given to something else meanwhile.
+/// An open folder. Its paths stay valid even if the folder is renamed or replaced meanwhile.
 struct Folder(File);
 
 impl Folder {
     fn path(&self, file: &str) -> PathBuf {
-        format!("/proc/self/fd/{}/{file}", self.0.as_raw_fd()).into()
+        fd::path(&self.0).join(file)
     }
 }
 
 impl Store {
-    /// Creates the folder if need be, and checks that it can be written. `owner` is given the files.
+    /// Creates the folder if need be, and checks that it can be written. The files will belong to `owner`, a user and a
+    /// group id.
     pub fn open(folder: &Path, quota: u64, owner: Option<(u32, u32)>) -> io::Result<Self> {
         // With a slash at the end, a link would be followed after all.
         let store = Store { folder: std::path::absolute(folder)?.components().collect(), quota, owner };
@@ -115,7 +116,7 @@ impl Store {
         &self.folder
     }
 
-    /// It is opened anew each time, since it may have been cleared away.
+    /// Opens the folder. This is done for each write, since the folder may have been deleted meanwhile.
     fn enter(&self) -> io::Result<Folder> {
         let is_new = match fs::symlink_metadata(&self.folder) {
             Ok(found) if found.is_symlink() => {
@@ -147,12 +148,16 @@ impl Store {
         self.owner.into_iter().for_each(|(uid, gid)| drop(fchown(file, Some(uid), Some(gid))));
     }
 
-    /// Writes a dossier, after deleting the oldest ones as far as the quota demands.
-    pub fn put(&self, dossier: &Dossier) -> io::Result<Stored> {
-        let Dossier { name, trace, text, json } = dossier;
+    /// Writes a bundle, after deleting as many of the oldest bundles as the quota demands.
+    pub fn put(&self, bundle: &IncidentBundle) -> io::Result<Stored> {
+        let IncidentBundle { name, trace, text, json } = bundle;
         let needed = trace.bytes() + (text.len() + json.len()) as u64;
         let room = self.quota.checked_sub(needed).ok_or_else(|| {
-            io::Error::other(format!("it takes {}, and --quota is {}", bytes(needed), bytes(self.quota)))
+            io::Error::other(format!(
+                "the files take {}, and --quota is {}",
+                bytes(needed),
+                bytes(self.quota)
+            ))
         })?;
         let (folder, mut deleted) = (self.enter()?, 0);
         let trace = self.write(&folder, name, TRACE, |file| {
@@ -186,23 +191,26 @@ impl Store {
     }
 }
 
-/// Deletes the oldest dossiers of the user `uid`, other than `new`, until they take at most `room`.
+/// Deletes the oldest bundles of the user `uid`, other than `new`, until the rest take at most `room` bytes. Gives the
+/// number deleted.
 fn prune(folder: &Folder, uid: u32, new: &str, room: u64) -> io::Result<u64> {
-    let mut dossiers = BTreeMap::<String, Vec<(PathBuf, u64)>>::new();
+    let mut bundles = BTreeMap::<String, Vec<(PathBuf, u64)>>::new();
     for entry in fs::read_dir(folder.path("."))?.flatten() {
         let file = entry.file_name();
-        let Some(name) = file.to_str().and_then(dossier_of).filter(|name| *name != new) else { continue };
+        let Some(name) = file.to_str().and_then(bundle_of).filter(|name| *name != new) else { continue };
         if let Some(found) = entry.metadata().ok().filter(|found| found.is_file() && found.uid() == uid) {
-            dossiers.entry(name.into()).or_default().push((entry.path(), found.len()));
+            bundles.entry(name.into()).or_default().push((entry.path(), found.len()));
         }
     }
-    let (mut used, mut deleted) = (dossiers.values().flatten().map(|(_, size)| size).sum::<u64>(), 0);
+    let (mut used, mut deleted) = (bundles.values().flatten().map(|(_, size)| size).sum::<u64>(), 0);
     while used > room
-        && let Some((_, files)) = dossiers.pop_first()
+        && let Some((_, files)) = bundles.pop_first()
     {
         for (path, size) in files {
-            fs::remove_file(path)
-                .or_else(|error| (error.kind() == ErrorKind::NotFound).then_some(()).ok_or(error))?;
+            match fs::remove_file(path) {
+                Err(error) if error.kind() != ErrorKind::NotFound => return Err(error),
+                _ => {}
+            }
             used -= size;
         }
         deleted += 1;
@@ -219,11 +227,15 @@ mod tests {
     use crate::event::Header;
     use crate::watch::{Limits, Recent};
 
-    fn dossier(second: u64) -> Dossier {
-        let name =
-            Dossier::name(SystemTime::UNIX_EPOCH + Duration::from_secs(second), "a/b", Trigger::Stall, 7);
+    fn bundle(second: u64) -> IncidentBundle {
+        let name = IncidentBundle::name(
+            SystemTime::UNIX_EPOCH + Duration::from_secs(second),
+            "a/b",
+            Trigger::Stall,
+            7,
+        );
         let trace = Recent::new(&Header::default(), Limits::default()).unwrap().save().unwrap();
-        Dossier { name, trace, text: "x".repeat(3000), json: "{}".into() }
+        IncidentBundle { name, trace, text: "x".repeat(3000), json: "{}".into() }
     }
 
     fn listing(folder: &Path) -> Vec<String> {
@@ -238,7 +250,7 @@ mod tests {
     #[test]
     fn the_quota_deletes_the_oldest_of_its_own_files_and_no_other() {
         let folder = tempfile::tempdir().unwrap();
-        let (path, old) = (folder.path(), dossier(0).name);
+        let (path, old) = (folder.path(), bundle(0).name);
         let mut expected =
             vec!["run.cuspy".to_owned(), format!("{old}-keep.cuspy"), format!("{old}.cuspy.gz")];
         expected.iter().for_each(|name| fs::write(path.join(name), [0; 20_000]).unwrap());
@@ -247,7 +259,7 @@ mod tests {
         fs::write(path.join(format!("{old}.part")), "left by a recorder that was killed").unwrap();
 
         let store = Store::open(path, 8000, None).unwrap();
-        assert_eq!([1, 2, 3].map(|second| store.put(&dossier(second)).unwrap().deleted), [0, 0, 2]);
+        assert_eq!([1, 2, 3].map(|second| store.put(&bundle(second)).unwrap().deleted), [0, 0, 2]);
         for second in [2, 3] {
             let name = format!("cuspy-19700101T00000{second}.000Z-a_b-stall-7");
             expected.extend([TRACE, TEXT, JSON].map(|ending| format!("{name}.{ending}")));
@@ -255,7 +267,7 @@ mod tests {
         expected.sort();
         assert_eq!(listing(path), expected);
 
-        let refusal = Store::open(path, 1000, None).unwrap().put(&dossier(4)).unwrap_err();
+        let refusal = Store::open(path, 1000, None).unwrap().put(&bundle(4)).unwrap_err();
         assert!(refusal.to_string().contains("--quota is 1000 B"));
         assert_eq!(listing(path), expected);
     }
@@ -266,16 +278,16 @@ mod tests {
         let (path, victim) = (folder.path(), folder.path().join("victim"));
         let store = Store::open(&path.join("traces"), 1 << 20, None).unwrap();
         for (second, ending) in [(1, TRACE), (2, DRAFT), (3, TEXT)] {
-            symlink(&victim, store.folder().join(format!("{}.{ending}", dossier(second).name))).unwrap();
-            assert!(store.put(&dossier(second)).map_or(ending != TEXT, |stored| stored.text.is_none()));
+            symlink(&victim, store.folder().join(format!("{}.{ending}", bundle(second).name))).unwrap();
+            assert!(store.put(&bundle(second)).map_or(ending != TEXT, |stored| stored.text.is_none()));
         }
         assert!(!victim.exists());
 
         fs::rename(store.folder(), &victim).unwrap();
         symlink(&victim, store.folder()).unwrap();
-        assert!(store.put(&dossier(4)).unwrap_err().to_string().contains("symbolic link"));
+        assert!(store.put(&bundle(4)).unwrap_err().to_string().contains("symbolic link"));
         assert!(Store::open(&path.join("traces/"), 1 << 20, None).is_err());
         fs::remove_file(store.folder()).unwrap();
-        assert_eq!(store.put(&dossier(5)).unwrap().trace.metadata().unwrap().mode() & 0o777, 0o600);
+        assert_eq!(store.put(&bundle(5)).unwrap().trace.metadata().unwrap().mode() & 0o777, 0o600);
     }
 }

@@ -1,4 +1,4 @@
-//! A saved trace must lead to the very state that the live events did, wherever its checkpoint falls.
+//! A saved trace must lead to the same state as the live events did, wherever its checkpoint falls.
 
 use cuspy_format::catalogue::{Api, Args, Call, Op, Role, known_names};
 use cuspy_format::recording::Origin;
@@ -34,7 +34,7 @@ fn record(header: &Header, events: &[Event], limits: Limits) -> (Timeline, Vec<u
     (live, bytes)
 }
 
-/// It goes by `Debug`, so that it also sees a field which the checkpoint skips. Maps have no order.
+/// The timeline as sorted `Debug` lines, which include any field that the checkpoint leaves out, and its diagnosis.
 fn state(timeline: &Timeline) -> (Vec<String>, String) {
     let Timeline { now, gpu, calls, lost, blind_spots, ending, .. } = timeline;
     let processes = timeline.processes().map(|process| format!("{process:#?}"));
@@ -52,7 +52,7 @@ fn catalogue() -> Vec<Function> {
     followed.zip(0..).map(|(call, id)| Function::new(FunctionId(id), &call)).collect()
 }
 
-/// Handles and sizes are few, so that calls meet each other's.
+/// Random calls with few distinct handles and sizes, so that calls often refer to the same object.
 fn any_run() -> impl Strategy<Value = Vec<Event>> {
     let functions = catalogue();
     let result = prop_oneof![30 => Just(Some(0)), 1 => Just(None), 3 => proptest::sample::select(&[1, 2, 600, 700][..]).prop_map(Some)];

@@ -1,8 +1,8 @@
 //! Names a kernel whose registration was missed, from the stack of one of its launches.
 //!
-//! From CUDA 13, the code that nvcc generates for `<<<>>>` launches by an opaque handle. The function that does so
-//! also holds the call `__cudaGetKernel(&handle, host_stub)`, which ran once, and the stub has the kernel's name.
-//! Where there is no such call, the launching function stands in for the kernel.
+//! From CUDA 13, the code that nvcc generates for `<<<>>>` launches by an opaque handle. The launching function also
+//! contains the call `__cudaGetKernel(&handle, host_stub)`, and the stub's symbol is the kernel's name. Where there is
+//! no such call, the kernel is named after the launching function.
 
 use cuspy_symbols::arguments::Constant;
 use cuspy_symbols::names::resolve;
@@ -14,7 +14,7 @@ use crate::snapshot::{Origin, StackFrame};
 
 /// The symbol of the kernel's host stub, or else `FUNCTION@HANDLE`: one function may launch many kernels.
 pub fn name(pid: u32, space: &AddressSpace, stack: &[RawFrame], handle: u64) -> Option<String> {
-    // The recorder may have run out of time to look for this.
+    // The draining thread's own lookup of the stub may have timed out.
     if let Some(stub) = stub_name(space, handle) {
         return Some(stub);
     }
@@ -36,7 +36,8 @@ pub fn name(pid: u32, space: &AddressSpace, stack: &[RawFrame], handle: u64) -> 
     None
 }
 
-/// The stub that the function at `address` passes along with a variable that now holds `handle`.
+/// Finds a call in the function at `address` whose arguments are a variable that holds `handle` and a host stub. Gives
+/// the stub's name.
 fn stub_behind(handle: u64, space: &AddressSpace, address: u64, memory: &mut LiveMemory) -> Option<String> {
     // The variable of every kernel that has not run yet holds null.
     let module = space.module_at(address).filter(|_| handle != 0)?;

@@ -14,7 +14,7 @@ pub fn pids(text: &str) -> Result<Pids, String> {
         _ => Err(format!("`{word}` is not a process id. For a name, use -p \"$(pgrep NAME)\"")),
     };
     match words.map(parse).collect::<Result<Vec<_>, _>>()? {
-        pids if pids.is_empty() => Err("it names no process. If it came from pgrep, nothing matched".into()),
+        pids if pids.is_empty() => Err("the list is empty. If it came from pgrep, nothing matched".into()),
         pids => Ok(Pids(pids)),
     }
 }

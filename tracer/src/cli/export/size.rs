@@ -1,4 +1,4 @@
-//! Warns of an export that is too large for a viewer in a browser, where a tab has a few gigabytes.
+//! Warns of an export that is too large for a viewer in a browser, where a tab gets a few gigabytes.
 
 use cuspy::event::{Event, Fact, Kind, NameId, Nanos};
 use cuspy::output::export::Window;
@@ -7,32 +7,38 @@ use rustc_hash::FxHashMap;
 
 use super::{ExportFormat, Trace, Traces, say, until};
 
-/// Browsers give up near this.
+/// Browsers fail on a trace of about this size.
 const LIMIT: u64 = 2 << 30;
 /// About what a call takes with its arguments: as JSON, or else once a viewer has loaded it.
 const PER_CALL: u64 = 200;
 /// JSON spells out a kernel's name at each launch, as a symbol and demangled, which is about twice as long.
 const PER_BYTE_OF_NAME: u64 = 3;
-/// Skimming comes before the reader's limits apply, so it needs its own.
+/// The estimate reads a trace without the reader's limits, so it needs a limit of its own.
 const MAX_NAMES: usize = 1 << 20;
 
 /// Adds up what a viewer would have to hold.
-pub struct Gauge {
+pub struct SizeEstimate {
     format: ExportFormat,
     window: Window,
     size: u64,
     name_lengths: FxHashMap<NameId, u64>,
-    /// Whether there is nothing more to say.
+    /// Whether the estimate is over: the warning was given, or is not needed.
     is_done: bool,
 }
 
-impl Gauge {
+impl SizeEstimate {
     pub fn new(format: ExportFormat, window: Window) -> Self {
         let is_for_browsers = matches!(format, ExportFormat::Chrome | ExportFormat::Perfetto);
-        Gauge { format, window, size: 0, name_lengths: FxHashMap::default(), is_done: !is_for_browsers }
+        SizeEstimate {
+            format,
+            window,
+            size: 0,
+            name_lengths: FxHashMap::default(),
+            is_done: !is_for_browsers,
+        }
     }
 
-    /// Gives the event's time on the export's clock.
+    /// Adds an event to the estimate, and gives its time on the export's clock.
     #[inline]
     fn add(&mut self, trace: &Trace, event: &Event) -> Nanos {
         let time = event.time.saturating_add(trace.placement.offset_ns);
@@ -53,7 +59,8 @@ impl Gauge {
         time
     }
 
-    /// Skims the traces before anything is written, and only as far as it takes to know. Pipes cannot be skimmed.
+    /// Reads the traces before anything is written, until the estimate passes the limit. Pipes are left out, since they
+    /// can be read only once.
     pub fn look_ahead(&mut self, traces: &Traces) {
         let (share, mut fits_until, mut saw_all) = (LIMIT / traces.len() as u64, Nanos::MAX, true);
         for trace in traces.iter() {
@@ -80,7 +87,7 @@ impl Gauge {
         (self.size, self.is_done) = (0, self.is_done || saw_all);
     }
 
-    /// Takes in an event as it is exported, for what could not be skimmed.
+    /// Adds an event as it is exported. This covers the pipes that `look_ahead` left out.
     #[inline]
     pub fn follow(&mut self, trace: &Trace, event: &Event) {
         if !self.is_done {

@@ -8,7 +8,7 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, Result, ensure};
 use cuspy::file::Error;
 
-use super::source::{Source, is_trace};
+use super::stream::{TraceStream, is_trace};
 use crate::cli::say;
 
 /// Replaces each folder by the traces in it. A file that is named twice, by whatever name, is listed once.
@@ -41,7 +41,7 @@ fn traces_in(folder: &Path) -> Result<Vec<PathBuf>> {
             continue;
         }
         // A rank that died at once must not keep the others from being read.
-        match Source::open(path, &Default::default()) {
+        match TraceStream::open(path, &Default::default()) {
             Err(error)
                 if matches!(
                     error.downcast_ref(),

@@ -1,4 +1,4 @@
-//! One progress bar for all the traces of a command, which appears on a terminal once the work has proved long.
+//! One progress bar for all the traces of a command. It appears on a terminal once reading has taken half a second.
 
 use std::cell::{Cell, OnceCell, RefCell};
 use std::io::{self, Read};
@@ -20,13 +20,13 @@ pub struct Progress {
     bar: RefCell<Option<ProgressBar>>,
 }
 
-/// Takes the bar off the screen when it is dropped, so that whatever is printed next has the line to itself.
-pub struct Showing<'a>(&'a Progress);
+/// Dropping this guard clears the bar, so that whatever is printed next has the line to itself.
+pub struct BarGuard<'a>(&'a Progress);
 
 struct Counting<R>(R, Rc<Progress>);
 
 impl Progress {
-    /// Adds a file of this size to the work, or a pipe.
+    /// Adds a file of this size to the total. A pipe has no size.
     pub fn expect(&self, size: Option<u64>) {
         self.total.update(|total| total.saturating_add(size.unwrap_or(0)));
         self.has_pipe.update(|has_pipe| has_pipe || size.is_none());
@@ -40,9 +40,9 @@ impl Progress {
         Counting(input, self.clone())
     }
 
-    pub fn show(&self) -> Showing<'_> {
+    pub fn show(&self) -> BarGuard<'_> {
         self.is_playing.set(true);
-        Showing(self)
+        BarGuard(self)
     }
 
     fn advance(&self, bytes: u64) {
@@ -55,7 +55,7 @@ impl Progress {
         }
     }
 
-    /// It draws on standard error, and only if that is a terminal.
+    /// The bar draws on standard error, and only if that is a terminal.
     fn new_bar(&self) -> ProgressBar {
         let template = if self.has_pipe.get() {
             "cuspy: read {bytes}"
@@ -67,7 +67,7 @@ impl Progress {
     }
 }
 
-impl Drop for Showing<'_> {
+impl Drop for BarGuard<'_> {
     fn drop(&mut self) {
         self.0.is_playing.set(false);
         self.0.bar.take().inspect(|bar| bar.finish_and_clear());

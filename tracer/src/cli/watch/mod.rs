@@ -1,7 +1,7 @@
-//! `cuspy watch`: the flight recorder. This is the part that runs between calls, and so never waits for anything.
+//! `cuspy watch`: the flight recorder. This part runs on the thread that drains calls, and so never waits for anything.
 
-mod clerk;
-mod voice;
+mod printer;
+mod writer;
 
 use std::fmt::Display;
 use std::io;
@@ -16,18 +16,20 @@ use cuspy::output::json;
 use cuspy::output::verdict::{self, Style};
 use cuspy::timeline::Timeline;
 use cuspy::units::{SECOND, duration};
-use cuspy::watch::{Dossier, Hook, Incident, Incidents, Limits, Metrics, Recent, Server, Store, Trigger};
-use cuspy_probes::Backend;
+use cuspy::watch::{
+    Hook, Incident, IncidentBundle, Incidents, Limits, Metrics, Recent, Server, Store, Trigger,
+};
+use cuspy_format::recording::Backend;
 
-use self::clerk::{Clerk, Desk, Filing};
+use self::writer::{IncidentWriter, WriteJob, WriterConfig};
 use super::live::{self, Consumer, Purpose};
 use super::{args, say, style};
 
 /// A program that fails again and again must not push every other trace out of the quota.
 const ERRORS_IN_A_ROW: u64 = 10;
 const ERROR_SPACING: Nanos = 300 * SECOND;
-/// Judging takes at most one part in this many of a CPU, unless a stall would then be noticed late.
-const JUDGING_SHARE: u64 = 2000;
+/// Diagnosing takes at most one part in this many of a CPU, unless a stall would then be noticed late.
+const DIAGNOSIS_SHARE: u64 = 2000;
 
 pub fn run(args: &args::Watch) -> Result<u8> {
     let owner = args.capture.user.as_ref().map(|name| live::user(name.as_deref())).transpose()?;
@@ -42,49 +44,49 @@ pub fn run(args: &args::Watch) -> Result<u8> {
     let timeout = Duration::from_nanos(args.hook_timeout);
     let hook = args.on_stall.clone().map(|command| Hook { command, timeout });
 
-    // A stall is written down up to twice the threshold after it began.
+    // A stall's trace is written up to twice the threshold after the stall began.
     let age = args.keep + 2 * args.capture.stall.unwrap_or(Header::DEFAULT_STALL);
     let limits = Limits { age, bytes: args.keep_bytes.min(args.quota / 2) };
-    let mut watch = Watch {
+    let mut watch = WatchCommand {
         args,
         limits,
-        desk: Desk { store, hook, metrics, quiet: args.capture.quiet },
+        config: WriterConfig { store, hook, metrics, quiet: args.capture.quiet },
         server,
         recorder: None,
     };
     live::run(&args.capture, None, Purpose::Watch(limits.memory()), &mut watch).map(|end| end.status)
 }
 
-struct Watch<'a> {
+struct WatchCommand<'a> {
     args: &'a args::Watch,
     limits: Limits,
-    desk: Desk,
+    config: WriterConfig,
     server: Option<Server>,
-    /// There from `begin` to `end`.
+    /// Exists between `begin` and `end`.
     recorder: Option<Recorder>,
 }
 
 struct Recorder {
     recent: Recent,
     incidents: Incidents,
-    clerk: Clerk,
+    writer: IncidentWriter,
     metrics: Arc<Metrics>,
     json: bool,
-    next_judgement: Nanos,
+    next_diagnosis: Nanos,
     is_requested: bool,
-    /// When the errors so far will have been paid off, at one for each [`ERROR_SPACING`].
+    /// Limits the rate of traces for errors: each such trace moves this time on by [`ERROR_SPACING`].
     errors_until: Nanos,
 }
 
-impl Consumer for Watch<'_> {
+impl Consumer for WatchCommand<'_> {
     fn begin(&mut self, header: &Header) -> Result<()> {
         if header.backend == Backend::None {
             say(
                 "warning: without probes, a trace holds no calls or allocations, no CUDA error is seen, and a stall \
-                 in a loop may be missed. Run it as root, or add `--backend ptrace` at that one's risk",
+                 in a loop may be missed. Run cuspy as root, or add `--backend ptrace`, which puts breakpoints into the target",
             );
         }
-        if !self.desk.quiet {
+        if !self.config.quiet {
             self.server
                 .iter()
                 .for_each(|it| say(format_args!("serving metrics on http://{}/metrics", it.address())));
@@ -92,16 +94,16 @@ impl Consumer for Watch<'_> {
                 "watching; a stall of {}, a fatal error or `kill -USR1 {}` writes a trace to {}",
                 duration(header.stall_ns),
                 std::process::id(),
-                self.desk.store.folder().display()
+                self.config.store.folder().display()
             ));
         }
         self.recorder = Some(Recorder {
             recent: Recent::new(header, self.limits)?,
             incidents: Incidents::default(),
-            clerk: Clerk::start(self.desk.clone(), header.host.clone())?,
-            metrics: self.desk.metrics.clone(),
+            writer: IncidentWriter::start(self.config.clone(), header.host.clone())?,
+            metrics: self.config.metrics.clone(),
             json: self.args.json,
-            next_judgement: 0,
+            next_diagnosis: 0,
             is_requested: false,
             errors_until: 0,
         });
@@ -113,37 +115,37 @@ impl Consumer for Watch<'_> {
         let Some(recorder) = &mut self.recorder else { return Ok(ControlFlow::Break(())) };
         recorder.recent.push(event)?;
         match (&event.kind, event.as_fact()) {
-            (Kind::Tick, _) if timeline.now >= recorder.next_judgement || recorder.is_requested => {
-                recorder.judge(timeline)?
+            (Kind::Tick, _) if timeline.now >= recorder.next_diagnosis || recorder.is_requested => {
+                recorder.diagnose(timeline)?
             }
             (_, Some(Fact::Requested)) => recorder.is_requested = true,
-            (_, Some(Fact::End(_))) => recorder.judge(timeline)?,
+            (_, Some(Fact::End(_))) => recorder.diagnose(timeline)?,
             _ => {}
         }
         Ok(ControlFlow::Continue(()))
     }
 
     fn warn(&mut self, message: impl Display) {
-        self.recorder.iter().for_each(|recorder| recorder.clerk.warn(&message));
+        self.recorder.iter().for_each(|recorder| recorder.writer.warn(&message));
     }
 
     fn end(&mut self) {
-        self.recorder.take().into_iter().for_each(|recorder| recorder.clerk.finish());
+        self.recorder.take().into_iter().for_each(|recorder| recorder.writer.finish());
         self.server = None;
     }
 }
 
 impl Recorder {
-    fn judge(&mut self, timeline: &Timeline) -> io::Result<()> {
+    fn diagnose(&mut self, timeline: &Timeline) -> io::Result<()> {
         let (began, stall, is_ending) = (Instant::now(), timeline.header.stall_ns, timeline.ending.is_some());
         let diagnosis = diagnose(timeline, stall);
         self.incidents.update(timeline, &diagnosis);
         self.metrics.observe(timeline, &diagnosis, &self.recent);
-        let pause = (began.elapsed().as_nanos() as Nanos * JUDGING_SHARE).max((stall / 10).min(SECOND));
-        self.next_judgement = timeline.now + pause.min(stall / 2).min(10 * SECOND);
+        let pause = (began.elapsed().as_nanos() as Nanos * DIAGNOSIS_SHARE).max((stall / 10).min(SECOND));
+        self.next_diagnosis = timeline.now + pause.min(stall / 2).min(10 * SECOND);
 
-        // While the disk is behind, incidents wait, and then share a trace.
-        if self.clerk.is_behind() && !is_ending {
+        // While the writer is behind, incidents wait, and then share one trace.
+        if self.writer.is_behind() && !is_ending {
             return Ok(());
         }
         let mut incidents = self.incidents.take_due(is_ending);
@@ -156,8 +158,8 @@ impl Recorder {
             self.metrics.count(Trigger::Signal);
         }
         if is_requested || !incidents.is_empty() {
-            let filing = self.prepare(timeline, diagnosis, incidents)?;
-            self.clerk.file(filing);
+            let job = self.prepare(timeline, diagnosis, incidents)?;
+            self.writer.submit(job);
         }
         Ok(())
     }
@@ -167,8 +169,8 @@ impl Recorder {
         if is_admitted {
             self.errors_until = self.errors_until.max(now) + ERROR_SPACING;
         } else {
-            self.clerk.warn(format_args!(
-                "warning: {} failed too [{}], and gets no trace: after {ERRORS_IN_A_ROW} errors in a row, one in {} does",
+            self.writer.warn(format_args!(
+"warning: {} failed too [{}], and gets no trace: after {ERRORS_IN_A_ROW} errors in a row, only one error every {} gets a trace",
                 verdict::title(&report.name, report.pid, None, None),
                 report.findings[0].cause,
                 duration(ERROR_SPACING)
@@ -182,12 +184,12 @@ impl Recorder {
         timeline: &Timeline,
         mut diagnosis: Diagnosis,
         incidents: Vec<Incident>,
-    ) -> io::Result<Filing> {
+    ) -> io::Result<WriteJob> {
         let (trigger, pid) = incidents
             .first()
             .map_or((Trigger::Signal, std::process::id()), |first| (first.trigger, first.report.pid));
         let json = json::line(&diagnosis)?;
-        // On a whole node, the processes that have ended well would bury the rest.
+        // On a whole node, the processes that ended normally would bury the rest.
         let goes_on = |job: usize| diagnosis.jobs[job].verdict != Verdict::Finished;
         let matters = |it: &Report| !it.exited || it.verdict.is_trouble() || it.job.is_some_and(goes_on);
         diagnosis.processes.retain(matters);
@@ -195,12 +197,12 @@ impl Recorder {
         diagnosis.blind_spots.retain(|spot| spot.pid.is_none_or(listed));
         let render = |style| verdict::render(&diagnosis, timeline, style);
         let shown = if self.json { json.clone() } else { render(style(false)) + "\n" };
-        let dossier = Dossier {
-            name: Dossier::name(SystemTime::now(), &timeline.header.host, trigger, pid),
+        let bundle = IncidentBundle {
+            name: IncidentBundle::name(SystemTime::now(), &timeline.header.host, trigger, pid),
             trace: self.recent.save()?,
             text: render(Style { colour: false, width: None, ..style(false) }),
             json,
         };
-        Ok(Filing { dossier, incidents, shown })
+        Ok(WriteJob { bundle, incidents, shown })
     }
 }

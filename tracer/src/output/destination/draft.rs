@@ -2,10 +2,11 @@
 
 use std::fs::{self, File, Metadata, OpenOptions};
 use std::io::{self, Write};
-use std::os::fd::{AsFd, AsRawFd, BorrowedFd};
+use std::os::fd::{AsFd, BorrowedFd};
 use std::os::unix::fs::{MetadataExt, OpenOptionsExt};
 use std::path::{Path, PathBuf};
 
+use cuspy_symbols::fd;
 use flate2::Compression;
 use flate2::write::GzEncoder;
 use nix::fcntl::{AT_FDCWD, AtFlags};
@@ -37,14 +38,10 @@ impl Drop for Names {
     }
 }
 
-fn descriptor_path(file: &File) -> PathBuf {
-    format!("/proc/self/fd/{}", file.as_raw_fd()).into()
-}
-
 /// A file with no name is gone however cuspy ends. Some file systems, NFS among them, have no such files.
 fn create_unnamed(folder: &Path) -> Option<File> {
     let file = OpenOptions::new().write(true).custom_flags(libc::O_TMPFILE).mode(0o600).open(folder).ok()?;
-    descriptor_path(&file).exists().then_some(file)
+    fd::path(&file).exists().then_some(file)
 }
 
 /// Refuses an output that is one of the inputs under any name.
@@ -108,7 +105,7 @@ impl Draft {
             file.sync_data()?;
         }
         if !names.is_linked {
-            let unnamed = descriptor_path(&file);
+            let unnamed = fd::path(&file);
             nix::unistd::linkat(AT_FDCWD, &unnamed, AT_FDCWD, &names.temporary, AtFlags::AT_SYMLINK_FOLLOW)?;
             names.is_linked = true;
         }

@@ -15,7 +15,7 @@ use crate::snapshot::Peer;
 pub struct OpenFile {
     pub pid: u32,
     /// The thread whose folder in `/proc` shows it.
-    pub via: u32,
+    pub live_tid: u32,
     pub fd: u32,
     /// A path, or something like `pipe:[123]`.
     pub link: String,
@@ -34,14 +34,14 @@ pub struct Attributes {
 }
 
 impl OpenFile {
-    pub fn new(pid: u32, via: u32, fd: u32) -> io::Result<Self> {
-        Ok(Self { pid, via, fd, link: proc::link(format!("/proc/{via}/fd/{fd}"))? })
+    pub fn new(pid: u32, live_tid: u32, fd: u32) -> io::Result<Self> {
+        Ok(Self { pid, live_tid, fd, link: proc::link(format!("/proc/{live_tid}/fd/{fd}"))? })
     }
 
-    pub fn all(pid: u32, via: u32) -> io::Result<Vec<Self>> {
+    pub fn all(pid: u32, live_tid: u32) -> io::Result<Vec<Self>> {
         let mut files = Vec::new();
-        for fd in proc::numbered(format!("/proc/{via}/fd"))? {
-            match Self::new(pid, via, fd) {
+        for fd in proc::numbered(format!("/proc/{live_tid}/fd"))? {
+            match Self::new(pid, live_tid, fd) {
                 Ok(file) => files.push(file),
                 Err(error) if proc::is_refusal(&error) => return Err(error),
                 Err(_) => {}
@@ -56,7 +56,7 @@ impl OpenFile {
     }
 
     pub fn info(&self) -> Fields {
-        Fields::fdinfo(self.via, self.fd).unwrap_or_default()
+        Fields::fdinfo(self.live_tid, self.fd).unwrap_or_default()
     }
 
     /// `O_RDONLY`, `O_WRONLY` or `O_RDWR`.
@@ -65,7 +65,7 @@ impl OpenFile {
     }
 
     pub fn attributes(&self) -> Option<Attributes> {
-        let path = CString::new(format!("/proc/{}/fd/{}", self.via, self.fd)).ok()?;
+        let path = CString::new(format!("/proc/{}/fd/{}", self.live_tid, self.fd)).ok()?;
         let mut found = MaybeUninit::<libc::statx>::zeroed();
         let (flags, mask) = (libc::AT_STATX_DONT_SYNC, libc::STATX_TYPE | libc::STATX_INO);
         // SAFETY: `path` ends in a zero, and `found` is a writable `statx` for which all zeros is a valid value.
@@ -81,16 +81,16 @@ impl OpenFile {
     }
 }
 
-/// The descriptors of every process that may be read.
-pub struct Everyone {
+/// The descriptors of every process that cuspy may read.
+pub struct AllOpenFiles {
     files: Vec<OpenFile>,
     /// Whether some process could not be read.
     pub partial: bool,
 }
 
-impl Everyone {
+impl AllOpenFiles {
     pub fn scan() -> Self {
-        let mut everyone = Self { files: Vec::new(), partial: false };
+        let mut all_files = Self { files: Vec::new(), partial: false };
         for pid in proc::numbered("/proc").unwrap_or_default() {
             let files = match OpenFile::all(pid, pid) {
                 Ok(files) if files.is_empty() => match proc::tids(pid).unwrap_or_default().last() {
@@ -99,20 +99,21 @@ impl Everyone {
                 },
                 files => files,
             };
+
             match files {
-                Ok(files) => everyone.files.extend(files),
-                Err(error) => everyone.partial |= proc::is_refusal(&error),
+                Ok(files) => all_files.files.extend(files),
+                Err(error) => all_files.partial |= proc::is_refusal(&error),
             }
         }
-        everyone
+        all_files
     }
 
     pub fn with_socket(&self, inode: u64) -> impl Iterator<Item = &OpenFile> {
         self.files.iter().filter(move |file| file.inode("socket") == Some(inode))
     }
 
-    /// The other descriptors that refer to the same pipe or file. Another mount namespace may have it in another
-    /// folder, but only files of the same name are looked at.
+    /// The other descriptors that refer to the same pipe or file as `own`. Another mount namespace may show the file in
+    /// another folder, so only the last part of the path has to match.
     pub fn sharing<'a>(&'a self, own: &'a OpenFile) -> impl Iterator<Item = &'a OpenFile> {
         let id = |file: &OpenFile| file.attributes().map(|attributes| attributes.id);
         let own_id = id(own);
@@ -125,7 +126,7 @@ impl Everyone {
     }
 }
 
-/// Each of these processes once.
+/// The name of each of these processes, once.
 pub fn peers(pids: impl Iterator<Item = u32>) -> Vec<Peer> {
     let pids: std::collections::BTreeSet<u32> = pids.collect();
     pids.into_iter().map(proc::peer).collect()

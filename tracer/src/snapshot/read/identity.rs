@@ -1,4 +1,4 @@
-//! Reads who a process is. Traces get passed around, so its environment is kept by an allow list.
+//! Reads a process's identity. Traces get passed around, so only the variables on an allow list are kept.
 
 use std::io;
 
@@ -13,7 +13,7 @@ const MAX_VALUE: usize = 16 << 10;
 
 const PREFIXES: &[&str] = &["CUDA", "NVIDIA_", "NCCL_"];
 const LOADER: &[&str] = &["LD_LIBRARY_PATH", "LD_PRELOAD", "LD_AUDIT"];
-/// Besides those that a rank is read from.
+/// Launchers' variables, besides those that a rank is read from.
 #[rustfmt::skip]
 const RANKS: &[&str] = &[
     "OMPI_COMM_WORLD_LOCAL_RANK", "OMPI_COMM_WORLD_LOCAL_SIZE", "MPI_LOCALRANKID", "MPI_LOCALNRANKS",
@@ -45,13 +45,13 @@ pub fn read_basic(pid: u32) -> io::Result<Identity> {
 #[unsafe(export_name = "cuspy_read_identity")]
 pub fn read(pid: u32) -> io::Result<Identity> {
     let basic = read_basic(pid)?;
-    let via = proc::living_thread(pid).unwrap_or(pid);
-    let file = |name: &str, limit| proc::bytes(format!("/proc/{via}/{name}"), limit).unwrap_or_default();
+    let live_tid = proc::living_thread(pid).unwrap_or(pid);
+    let file = |name: &str, limit| proc::bytes(format!("/proc/{live_tid}/{name}"), limit).unwrap_or_default();
     let environment = file("environ", MAX_ENVIRONMENT);
     // Of two entries with one name, `getenv` finds the first.
     let env = environment.rsplit(|&byte| byte == 0).filter_map(kept_variable).collect();
     Ok(Identity {
-        exe: proc::link(format!("/proc/{via}/exe")).ok(),
+        exe: proc::link(format!("/proc/{live_tid}/exe")).ok(),
         cmdline: arguments(&file("cmdline", MAX_CMDLINE as u64 + 1)),
         env,
         ..basic

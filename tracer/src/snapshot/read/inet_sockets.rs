@@ -44,8 +44,8 @@ impl InetSocket {
     }
 }
 
-pub fn read(via: u32) -> Vec<InetSocket> {
-    let Ok(process) = Process::new(via.cast_signed()) else { return Vec::new() };
+pub fn read(live_tid: u32) -> Vec<InetSocket> {
+    let Ok(process) = Process::new(live_tid.cast_signed()) else { return Vec::new() };
     let tcp = [process.tcp(), process.tcp6()].into_iter().flatten().flatten();
     let udp = [process.udp(), process.udp6()].into_iter().flatten().flatten();
     tcp.map(|it| InetSocket::new(it.inode, it.local_address, it.remote_address, Some(it.state)))

@@ -18,13 +18,13 @@ pub fn merge(native: Vec<StackFrame>, complete: bool, python: &[python::Frame]) 
     let runs: Vec<_> = python.split_inclusive(|frame| frame.entry).collect();
     let mut places: Vec<usize> = (0..native.len()).filter(|&index| is_evaluator(&native[index])).collect();
     if places.len() > runs.len() {
-        // The innermost were being entered or left.
+        // The innermost evaluators were being entered or left, and have no Python frame.
         places.drain(..places.len() - runs.len());
     } else if let Some(gap) = native.iter().position(StackFrame::is_guessed).filter(|_| complete) {
         places.resize(runs.len(), gap);
         places.sort_unstable();
     } else if complete {
-        // A stripped interpreter's cold code has no name.
+        // In a stripped interpreter, the evaluator's cold code has no name.
         let own = |index: &usize| native[*index].origin() == Origin::Interpreter;
         let nameless = (0..native.len()).filter(own).find(|&index| native[index].function().is_none());
         places.resize(runs.len(), nameless.or_else(|| (0..native.len()).find(own)).unwrap_or(native.len()));

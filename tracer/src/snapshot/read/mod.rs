@@ -1,4 +1,4 @@
-//! Reads a process in stages, from what cannot block to what can, and reports after each.
+//! Reads a process in stages, and reports after each. The stages that cannot block come first.
 
 mod cgroup;
 mod children;
@@ -34,16 +34,16 @@ pub use self::stopping::stoppable_threads;
 use self::syscall::Calls;
 pub use self::threads::running_threads;
 use self::variables::Variables;
-use self::waits::Resolver;
+use self::waits::WaitResolver;
 use super::protocol::Reply;
 use super::{Detail, Part, Reason, Request, Snapshot, State, is_gpu_library, kernel_log};
 
-/// How many processes' files and interpreters are kept at hand.
+/// For how many processes the open files and the interpreter are cached.
 const MAX_CACHED: usize = 64;
 /// How often a slow stage reports the threads that it has done.
 const REPORT_INTERVAL: Duration = Duration::from_millis(50);
 
-/// A snapshot that begins now.
+/// An empty snapshot that is dated now.
 pub fn begin(request: &Request) -> Snapshot {
     let now = clock_gettime(ClockId::CLOCK_MONOTONIC).map(Duration::from).unwrap_or_default();
     Snapshot {
@@ -83,20 +83,20 @@ pub fn parts(detail: Detail) -> Vec<Part> {
 
 type Send<'a> = dyn FnMut(Reply<&Snapshot>) -> io::Result<()> + 'a;
 
-/// A snapshot in the making.
-struct Reading<'a, 'b> {
+/// A snapshot that is being read, and the parts that it still lacks.
+struct SnapshotBuilder<'a, 'b> {
     snapshot: Snapshot,
     pending: Vec<Part>,
     send: &'a mut Send<'b>,
 }
 
-impl Reading<'_, '_> {
+impl SnapshotBuilder<'_, '_> {
     fn report(&mut self, done: &[Part]) -> io::Result<()> {
         self.pending.retain(|part| !done.contains(part));
         (self.send)(Reply::Progress { snapshot: &self.snapshot, pending: self.pending.clone() })
     }
 
-    /// Ends early. With a reason, all that was still to come is noted as missing.
+    /// Sends the last report early. If a reason is given, every pending part is noted as unread for that reason.
     fn give_up(&mut self, why: Option<Reason>) -> io::Result<()> {
         for part in std::mem::take(&mut self.pending) {
             why.iter().for_each(|why| self.snapshot.lacks(part, why.clone()));
@@ -119,7 +119,7 @@ struct Cached {
     python: python::Cache,
 }
 
-/// Takes snapshots, and keeps what makes the next one cheap.
+/// Takes snapshots, and caches what makes the next one cheap.
 #[derive(Default)]
 pub struct Reader {
     modules: Modules,
@@ -130,8 +130,13 @@ pub struct Reader {
 
 impl Reader {
     /// Fails only if `send` does.
-    pub fn read(&mut self, request: &Request, cautious: bool, send: &mut Send<'_>) -> io::Result<()> {
-        let mut reading = Reading { snapshot: begin(request), pending: parts(request.detail), send };
+    pub fn read(
+        &mut self,
+        request: &Request,
+        skip_blocking_reads: bool,
+        send: &mut Send<'_>,
+    ) -> io::Result<()> {
+        let mut reading = SnapshotBuilder { snapshot: begin(request), pending: parts(request.detail), send };
         match threads::read(&mut reading.snapshot) {
             Ok(()) => {}
             Err(_) if !exists(request.pid) => return (reading.send)(Reply::Gone {}),
@@ -139,17 +144,18 @@ impl Reader {
             Err(error) if proc::is_gone(&error) => return reading.give_up(Some(Reason::Refused)),
             Err(error) => return reading.give_up(Some((&error).into())),
         }
-        let Some(via) = reading.snapshot.threads.iter().find(|it| it.state != State::Zombie).map(|it| it.tid)
+        let Some(live_tid) =
+            reading.snapshot.threads.iter().find(|it| it.state != State::Zombie).map(|it| it.tid)
         else {
             return reading.give_up(None);
         };
-        read_scheduling(&mut reading, via)?;
-        if cautious {
+        read_scheduling(&mut reading, live_tid)?;
+        if skip_blocking_reads {
             return reading.give_up(Some(Reason::TimedOut));
         }
-        let (resolver, calls) = read_waits(&mut reading, request, via)?;
+        let (resolver, calls) = read_waits(&mut reading, request, live_tid)?;
 
-        if let Some(mappings) = reading.keep(Part::Libraries, maps::read(via)) {
+        if let Some(mappings) = reading.keep(Part::Libraries, maps::read(live_tid)) {
             let paths = mappings.iter().filter(|it| it.executable).map(|it| it.path.to_string_lossy());
             let paths: BTreeSet<String> = paths.filter(|path| is_gpu_library(path)).map(Into::into).collect();
             reading.snapshot.gpu_libraries = paths.into_iter().collect();
@@ -159,23 +165,23 @@ impl Reader {
         }
         reading.report(&[Part::Libraries])?;
         if reading.snapshot.why_unread(Part::Waits) == Some(&Reason::Refused) {
-            // Memory is guarded as `syscall` is. Only the copies that the caller brought can be unwound.
+            // The kernel guards memory as it does `syscall`. Only the stack copies in the request can be unwound.
             reading.snapshot.lacks(Part::NativeStacks, Reason::Refused);
         }
-        let mut cached = self.cached(request.pid, via);
-        let result = self.read_stacks(&mut reading, &mut cached, request, &resolver, &calls, via);
+        let mut cached = self.cached(request.pid, live_tid);
+        let result = self.read_stacks(&mut reading, &mut cached, request, &resolver, &calls, live_tid);
         self.processes.push_back(cached);
         result
     }
 
     fn read_stacks(
         &mut self,
-        reading: &mut Reading<'_, '_>,
+        reading: &mut SnapshotBuilder<'_, '_>,
         cached: &mut Cached,
         request: &Request,
-        resolver: &Resolver,
+        resolver: &WaitResolver,
         calls: &Calls,
-        via: u32,
+        live_tid: u32,
     ) -> io::Result<()> {
         let space = match AddressSpace::read(request.pid, &self.modules, cached.space.as_ref()) {
             Ok(space) => &*cached.space.insert(space),
@@ -195,21 +201,21 @@ impl Reader {
         }
         reading.report(&[Part::NativeStacks])?;
 
-        if !python::read(&mut reading.snapshot, &mut cached.python, space, via) {
+        if !python::read(&mut reading.snapshot, &mut cached.python, space, live_tid) {
             return reading.give_up(None);
         }
         reading.report(&[Part::PythonStacks])?;
-        source::read(&mut reading.snapshot, via);
+        source::read(&mut reading.snapshot, live_tid);
         reading.report(&[Part::SourceLines])
     }
 
     /// Takes the process's entry out of the cache, or makes a new one.
-    fn cached(&mut self, pid: u32, via: u32) -> Cached {
+    fn cached(&mut self, pid: u32, live_tid: u32) -> Cached {
         let start = proc::Stat::process(pid).map_or(0, |stat| stat.start_ticks);
-        let program = (start, proc::bytes(format!("/proc/{via}/auxv"), 4096).unwrap_or_default());
+        let program = (start, proc::bytes(format!("/proc/{live_tid}/auxv"), 4096).unwrap_or_default());
         let found =
             self.processes.iter().position(|it| it.pid == pid).and_then(|it| self.processes.remove(it));
-        // An entry keeps its files open, and with them the disk space of deleted ones.
+        // An entry keeps its files open, which holds the disk space of deleted files.
         self.processes.retain(|cached| exists(cached.pid));
         if self.processes.len() >= MAX_CACHED {
             self.processes.pop_front();
@@ -222,7 +228,7 @@ impl Reader {
     }
 }
 
-fn read_scheduling(reading: &mut Reading<'_, '_>, via: u32) -> io::Result<()> {
+fn read_scheduling(reading: &mut SnapshotBuilder<'_, '_>, live_tid: u32) -> io::Result<()> {
     reading.report(&[Part::Threads])?;
     if reading.snapshot.detail == Detail::Stacks {
         threads::read_kernel_stacks(&mut reading.snapshot);
@@ -231,21 +237,25 @@ fn read_scheduling(reading: &mut Reading<'_, '_>, via: u32) -> io::Result<()> {
                 reading.keep(Part::KernelLog, kernel_log::try_xid_lines()).unwrap_or_default();
         }
     }
-    reading.snapshot.frozen = cgroup::frozen(via);
+    reading.snapshot.frozen = cgroup::frozen(live_tid);
     reading.report(&[Part::KernelStacks])?;
     reading.snapshot.children = children::read(reading.snapshot.pid);
     reading.report(&[Part::Children])
 }
 
-fn read_waits(reading: &mut Reading<'_, '_>, request: &Request, via: u32) -> io::Result<(Resolver, Calls)> {
-    let mut resolver = Resolver::new(request.pid, via, &reading.snapshot.children);
-    resolver.files = reading.keep(Part::Files, OpenFile::all(request.pid, via)).unwrap_or_default();
+fn read_waits(
+    reading: &mut SnapshotBuilder<'_, '_>,
+    request: &Request,
+    live_tid: u32,
+) -> io::Result<(WaitResolver, Calls)> {
+    let mut resolver = WaitResolver::new(request.pid, live_tid, &reading.snapshot.children);
+    resolver.files = reading.keep(Part::Files, OpenFile::all(request.pid, live_tid)).unwrap_or_default();
     let devices = resolver.files.iter().map(|file| &file.link).filter(|link| link.starts_with("/dev/nvidia"));
     reading.snapshot.gpu_files = devices.collect::<BTreeSet<_>>().into_iter().cloned().collect();
     let calls = syscall::read_all(&mut reading.snapshot, request);
 
-    // Reading arguments from memory blocks if the stuck thread holds the memory map's lock, as one in the GPU's
-    // kernel driver may. So that thread comes first, and its wait is reported by itself.
+    // Reading arguments from memory blocks if a stuck thread holds the memory map's lock, as a thread in the GPU's
+    // kernel driver may. So the waits of uninterruptible threads are resolved and reported first.
     resolver.resolve_all(&mut reading.snapshot, &calls, |thread| thread.state == State::Uninterruptible);
     reading.report(&[])?;
     resolver.resolve_all(&mut reading.snapshot, &calls, |thread| thread.state != State::Uninterruptible);
@@ -255,7 +265,7 @@ fn read_waits(reading: &mut Reading<'_, '_>, request: &Request, via: u32) -> io:
     }
     reading.report(&[Part::Waits])?;
 
-    resolver.thorough = true;
+    resolver.finds_peers = true;
     resolver.resolve_all(&mut reading.snapshot, &calls, |_| true);
     reading.snapshot.listening = resolver.listening();
     if let Some(why) = resolver.hidden_peers() {

@@ -142,8 +142,8 @@ impl Stat {
     }
 }
 
-/// A thread through which the process's memory and files can be reached. Once the main thread has ended, the
-/// process's own folder shows neither.
+/// A thread through which the process's memory and files can be reached. Once the main thread has ended, `/proc/PID`
+/// shows neither.
 pub fn living_thread(pid: u32) -> Option<u32> {
     let lives = |&tid: &u32| Stat::thread(pid, tid).is_ok_and(|stat| stat.state != State::Zombie);
     Some(pid).filter(lives).or_else(|| tids(pid).ok()?.into_iter().find(lives))

@@ -12,7 +12,7 @@ use crate::snapshot::{Gil, Origin, Part, Reason, Snapshot, Stack, State, Thread,
 pub struct Cache(Option<(u32, Interpreter)>);
 
 /// Returns whether Python's state was read.
-pub fn read(snapshot: &mut Snapshot, cache: &mut Cache, space: &AddressSpace, via: u32) -> bool {
+pub fn read(snapshot: &mut Snapshot, cache: &mut Cache, space: &AddressSpace, live_tid: u32) -> bool {
     let mut frames =
         snapshot.threads.iter().filter_map(|thread| thread.stack.as_ref()).flat_map(|it| &it.frames);
     let by_name = space.mappings().iter().any(|it| it.executable && is_python(&it.path.to_string_lossy()));
@@ -27,7 +27,7 @@ pub fn read(snapshot: &mut Snapshot, cache: &mut Cache, space: &AddressSpace, vi
     let inner_tids: Vec<u32> =
         snapshot.threads.iter().filter(|it| it.state != State::Zombie).map(inner).collect();
     let (interpreter, python_threads) =
-        match threads(cache.0.take().filter(|it| it.0 == via), via, &inner_tids) {
+        match threads(cache.0.take().filter(|it| it.0 == live_tid), live_tid, &inner_tids) {
             Ok(found) => found,
             Err(error) => {
                 mark_gil_waiters(snapshot);
@@ -45,7 +45,7 @@ pub fn read(snapshot: &mut Snapshot, cache: &mut Cache, space: &AddressSpace, vi
         };
     if interpreter.knows_gil() {
         let tid = |inner_tid| snapshot.threads.iter().find(|it| inner(it) == inner_tid).map(|it| it.tid);
-        // A holder that is none of the threads must not pass for a free lock.
+        // If the holder is none of the known threads, the GIL's state is unknown rather than free.
         let holder = match python_threads.iter().find(|thread| thread.holds_gil) {
             Some(thread) => thread.inner_tid.and_then(tid).map(Some),
             None => Some(None),
@@ -61,13 +61,13 @@ pub fn read(snapshot: &mut Snapshot, cache: &mut Cache, space: &AddressSpace, vi
             thread.stack = Some(Stack { frames: merge(frames, complete, &python.frames), complete });
         }
     }
-    cache.0 = Some((via, interpreter));
+    cache.0 = Some((live_tid, interpreter));
     true
 }
 
 fn threads(
     cached: Option<(u32, Interpreter)>,
-    via: u32,
+    live_tid: u32,
     inner_tids: &[u32],
 ) -> Result<(Interpreter, Vec<python::Thread>), python::Error> {
     if let Some((_, mut interpreter)) = cached
@@ -76,12 +76,12 @@ fn threads(
     {
         return Ok((interpreter, threads));
     }
-    let mut interpreter = Interpreter::find(via)?;
+    let mut interpreter = Interpreter::find(live_tid)?;
     let threads = interpreter.threads(inner_tids)?;
     Ok((interpreter, threads))
 }
 
-/// Must come before the merge, which drops the interpreter's frames.
+/// Must run before the stacks are merged, which drops the interpreter's own frames.
 fn mark_gil_waiters(snapshot: &mut Snapshot) {
     let Gil { holder, addresses } = snapshot.gil.clone().unwrap_or_default();
     for thread in snapshot.threads.iter_mut().filter(|thread| Some(thread.tid) != holder) {
@@ -98,7 +98,8 @@ fn mark_gil_waiters(snapshot: &mut Snapshot) {
     }
 }
 
-/// CPython's other locks are made of semaphores, so this holds for a stripped interpreter too.
+/// Whether the interpreter itself waits on a timed condition variable. CPython's other locks are semaphores, so this
+/// identifies the GIL even in a stripped interpreter.
 fn is_taking_gil(stack: &Stack) -> bool {
     let Some(caller) = stack.frames.iter().position(|frame| frame.origin() != Origin::System) else {
         return false;

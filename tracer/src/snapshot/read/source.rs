@@ -2,9 +2,9 @@
 
 use std::fs::{File, OpenOptions};
 use std::io::Read;
-use std::os::fd::AsRawFd;
 use std::os::unix::fs::{MetadataExt, OpenOptionsExt};
 
+use cuspy_symbols::fd;
 use nix::errno::Errno;
 use nix::fcntl::{OFlag, OpenHow, ResolveFlag, openat2};
 use rustc_hash::FxHashMap;
@@ -16,14 +16,14 @@ const MAX_FILE: u64 = 4 << 20;
 const MAX_FILES: usize = 256;
 const MAX_LINE: usize = 200;
 
-pub fn read(snapshot: &mut Snapshot, via: u32) {
+pub fn read(snapshot: &mut Snapshot, live_tid: u32) {
     let mut files = FxHashMap::<String, Option<String>>::default();
     let frames =
         snapshot.threads.iter_mut().filter_map(|thread| thread.stack.as_mut()).flat_map(|it| &mut it.frames);
     for frame in frames {
         let StackFrame::Python(frame) = frame else { continue };
         if files.len() < MAX_FILES && !files.contains_key(&frame.file) {
-            files.insert(frame.file.clone(), contents(via, &frame.file));
+            files.insert(frame.file.clone(), contents(live_tid, &frame.file));
         }
         let line = || files.get(&frame.file)?.as_ref()?.lines().nth(frame.line.checked_sub(1)? as usize);
         frame.text = line().map(|line| line.trim().chars().take(MAX_LINE).collect());
@@ -32,24 +32,24 @@ pub fn read(snapshot: &mut Snapshot, via: u32) {
 
 /// The target chooses these names, and cuspy may be root. So a path stays beneath the target's root, and only
 /// regular files are opened that the target's own user or group, or anyone, may read.
-fn contents(via: u32, name: &str) -> Option<String> {
+fn contents(live_tid: u32, name: &str) -> Option<String> {
     let path = match name {
         _ if name.starts_with('<') => return None,
         _ if name.starts_with('/') => name.to_owned(),
-        _ => format!("{}/{name}", proc::link(format!("/proc/{via}/cwd")).ok()?),
+        _ => format!("{}/{name}", proc::link(format!("/proc/{live_tid}/cwd")).ok()?),
     };
     let handle_of = |path: String| OpenOptions::new().read(true).custom_flags(libc::O_PATH).open(path).ok();
-    let root = handle_of(format!("/proc/{via}/root"))?;
+    let root = handle_of(format!("/proc/{live_tid}/root"))?;
     let how = OpenHow::new().flags(OFlag::O_PATH | OFlag::O_CLOEXEC);
     let handle = match openat2(&root, path.as_str(), how.resolve(ResolveFlag::RESOLVE_IN_ROOT)) {
         // Linux before 5.6 cannot confine a path, which does no harm unless cuspy can read more than the target.
         Err(Errno::ENOSYS) if !nix::unistd::geteuid().is_root() => {
-            handle_of(format!("/proc/{via}/root{path}"))?
+            handle_of(format!("/proc/{live_tid}/root{path}"))?
         }
         handle => File::from(handle.ok()?),
     };
     let metadata = handle.metadata().ok()?;
-    let status = Fields::status(via, via).ok()?;
+    let status = Fields::status(live_tid, live_tid).ok()?;
     let in_group = ["Gid", "Groups"].iter().any(|key| status.numbers::<u32>(key).contains(&metadata.gid()));
     let permitted = status.number("Uid").is_some_and(|uid: u32| uid == 0 || uid == metadata.uid())
         || metadata.mode() & if in_group { 0o040 } else { 0o004 } != 0;
@@ -57,8 +57,7 @@ fn contents(via: u32, name: &str) -> Option<String> {
     if !permitted || !metadata.is_file() || metadata.len() == 0 {
         return None;
     }
-    let reopened = format!("/proc/self/fd/{}", handle.as_raw_fd());
-    let file = OpenOptions::new().read(true).custom_flags(libc::O_NONBLOCK).open(reopened).ok()?;
+    let file = OpenOptions::new().read(true).custom_flags(libc::O_NONBLOCK).open(fd::path(&handle)).ok()?;
     let mut bytes = Vec::new();
     file.take(MAX_FILE).read_to_end(&mut bytes).ok()?;
     Some(String::from_utf8_lossy(&bytes).into_owned())

@@ -8,25 +8,26 @@ use cuspy_symbols::unwind::{
 };
 
 use super::proc::Fields;
-use super::syscall::{Calls, Parked};
+use super::syscall::{Calls, KernelEntry};
 use super::threads;
 use super::variables::Variables;
-use super::waits::Resolver;
+use super::waits::WaitResolver;
 use crate::snapshot::{FutexKind, Origin, Request, Seen, Stack, StackFrame, State, Thread, WaitOn};
 
-/// The first attempt may have to load unwind tables, which takes longer than many a sleep.
+/// How often a sleeping thread is unwound before giving up. The first attempt may load unwind tables, which outlasts
+/// many sleeps.
 const ATTEMPTS: usize = 6;
 
 pub struct Unwinder<'a> {
     pub request: &'a Request,
     pub space: &'a AddressSpace,
-    pub resolver: &'a Resolver,
+    pub resolver: &'a WaitResolver,
     pub calls: &'a Calls,
     pub variables: &'a mut Variables,
 }
 
 impl Unwinder<'_> {
-    /// Gives the thread its stack, and its wait what the stack and the symbols tell of it.
+    /// Fills in the thread's stack, and adds to its wait what the stack and the symbols reveal.
     pub fn read(&mut self, thread: &mut Thread) {
         let tid = thread.tid;
         let seen = self.request.threads.iter().find(|seen| seen.tid == tid);
@@ -34,19 +35,20 @@ impl Unwinder<'_> {
             self.request.hijacks.iter().filter(|it| it.0 == tid).map(|it| it.1).collect();
         let copied = seen.and_then(|seen| Some((seen.registers, seen.stack.as_ref()?)));
         let may_sleep = self.calls.contains_key(&tid) || (copied.is_none() && thread.state == State::Running);
-        let unwound =
-            if let Some((call, unwound)) = may_sleep.then(|| self.asleep(tid, seen, &hijacks)).flatten() {
-                if self.calls.get(&tid) != Some(&call) {
-                    threads::refresh_state(self.request.pid, thread);
-                    thread.wait = self.resolver.resolve(tid, &call);
-                }
-                unwound
-            } else if let Some((registers, copy)) = copied {
-                threads::mark_running(thread);
-                unwind(self.space, registers, &mut Continued::new(copy.clone(), self.request.pid), &hijacks)
-            } else {
-                return;
-            };
+        let unwound = if let Some((call, unwound)) =
+            may_sleep.then(|| self.asleep(tid, seen, &hijacks)).flatten()
+        {
+            if self.calls.get(&tid) != Some(&call) {
+                threads::refresh_state(self.request.pid, thread);
+                thread.wait = self.resolver.resolve(tid, &call);
+            }
+            unwound
+        } else if let Some((registers, copy)) = copied {
+            threads::mark_running(thread);
+            unwind(self.space, registers, &mut ExtendedStack::new(copy.clone(), self.request.pid), &hijacks)
+        } else {
+            return;
+        };
         let frames = self.with_opencl_calls(unwound.frames);
         let frames = frames.iter().flat_map(|raw| names::resolve(self.space, raw));
         let stack = Stack { frames: frames.map(StackFrame::Native).collect(), complete: unwound.complete };
@@ -63,8 +65,8 @@ impl Unwinder<'_> {
         thread.stack = Some(stack);
     }
 
-    /// OpenCL's loader jumps into the vendor's library, whose functions have no names. The caller's code still
-    /// shows which function it called, so that gets its frame back.
+    /// OpenCL's loader tail-jumps into the vendor's library, whose functions have no names. The caller's code still
+    /// shows which function it called, so a frame for that function is put back.
     fn with_opencl_calls(&self, mut frames: Vec<RawFrame>) -> Vec<RawFrame> {
         let is_loader = |module: &Module| module.elf.soname().and_then(Api::of_library) == Some(Api::OpenCl);
         if !self.space.modules().iter().any(is_loader) {
@@ -84,13 +86,13 @@ impl Unwinder<'_> {
         frames
     }
 
-    fn asleep(&self, tid: u32, seen: Option<&Seen>, hijacks: &[Hijack]) -> Option<(Parked, Unwound)> {
+    fn asleep(&self, tid: u32, seen: Option<&Seen>, hijacks: &[Hijack]) -> Option<(KernelEntry, Unwound)> {
         let pid = self.request.pid;
         let sleeps = || Fields::status(pid, tid).ok()?.number::<u64>("voluntary_ctxt_switches");
         let mut previous = None;
         for _ in 0..ATTEMPTS {
             let before = sleeps();
-            let call = match Parked::read_soon(pid, tid).ok()? {
+            let call = match KernelEntry::read_soon(pid, tid).ok()? {
                 Some(call) => call,
                 None if self.calls.contains_key(&tid) => continue,
                 None => return None,
@@ -98,8 +100,8 @@ impl Unwinder<'_> {
             let registers = seen.map(|seen| seen.registers).filter(|it| (it.pc, it.sp) == (call.pc, call.sp));
             let registers = registers.unwrap_or_else(|| Registers::new(call.pc, call.sp));
             let found = Some((call, unwind(self.space, registers, &mut LiveMemory::new(pid), hijacks)));
-            // A thread that naps too briefly to be caught within one nap is believed when it repeats itself.
-            if found == previous || (Parked::read(pid, tid).ok()? == Some(call) && sleeps() == before) {
+            // If a thread's sleeps are too brief to unwind within one, two equal results in a row are accepted.
+            if found == previous || (KernelEntry::read(pid, tid).ok()? == Some(call) && sleeps() == before) {
                 return found;
             }
             previous = found;
@@ -110,12 +112,12 @@ impl Unwinder<'_> {
 
 /// A copy of a running thread's stack, which ends at a limit or at a page that was never touched. The live
 /// stack continues it, provided that the copy's outermost words are still there.
-struct Continued {
+struct ExtendedStack {
     copy: StackCopy,
     live: Option<LiveMemory>,
 }
 
-impl Continued {
+impl ExtendedStack {
     const OVERLAP: usize = 128;
 
     fn new(copy: StackCopy, pid: u32) -> Self {
@@ -123,11 +125,11 @@ impl Continued {
         let mut now = vec![0; copy.bytes.len() - start];
         let is_unchanged =
             live.read(copy.base.wrapping_add(start as u64), &mut now) && now == copy.bytes[start..];
-        Continued { copy, live: is_unchanged.then_some(live) }
+        ExtendedStack { copy, live: is_unchanged.then_some(live) }
     }
 }
 
-impl Memory for Continued {
+impl Memory for ExtendedStack {
     fn read_u64(&mut self, address: u64) -> Option<u64> {
         // What lies far beyond a stack may be managed memory, which reading would migrate.
         let is_near = address.checked_sub(self.copy.base).is_some_and(|offset| offset < 512 << 10);
@@ -135,7 +137,7 @@ impl Memory for Continued {
     }
 }
 
-/// Judges by the C library's function that the thread called.
+/// The kind of futex that a thread waits on, by the C library's function that it called.
 fn futex_role(stack: &Stack) -> FutexKind {
     let role = |name: &str| match name {
         _ if name.contains("cond_lock") => Some(FutexKind::Lock),

@@ -1,7 +1,7 @@
-//! Which running threads can be stopped for a moment without their noticing.
+//! Finds the running threads that can be stopped for a moment without side effects.
 //!
-//! A stop cuts short a `write` or `send` that has to wait for room, and a program without signal handlers need
-//! not expect that. So a thread must first be seen at work in its own code, without ever going to sleep.
+//! A stop cuts short a `write` or `send` that has to wait for room, and a program without signal handlers need not
+//! expect that. So a thread must first be seen running its own code, without going to sleep.
 
 use std::time::Duration;
 
@@ -9,8 +9,8 @@ use super::proc::{Fields, Stat};
 use crate::snapshot::State;
 use crate::units::MILLISECOND;
 
-const LOOKS: usize = 30;
-const LOOK: Duration = Duration::from_millis(10);
+const MAX_POLLS: usize = 30;
+const POLL_INTERVAL: Duration = Duration::from_millis(10);
 
 #[derive(Clone, Copy)]
 struct Counters {
@@ -20,7 +20,7 @@ struct Counters {
 }
 
 impl Counters {
-    /// None unless it is running.
+    /// None unless the thread is running.
     fn read(pid: u32, tid: u32) -> Option<Self> {
         let stat = Stat::thread(pid, tid).ok().filter(|stat| stat.state == State::Running)?;
         let sleeps = Fields::status(pid, tid).ok()?.number("voluntary_ctxt_switches")?;
@@ -39,23 +39,23 @@ impl Counters {
     }
 }
 
-/// Those of the `running` threads that can be stopped. The ones that are `calling` CUDA need no proof, which is
-/// as well, since a breakpoint's stop counts as a sleep.
+/// The `running` threads that can be stopped. Threads that are `calling` CUDA are accepted unobserved. They could not
+/// pass the test, since each breakpoint counts as a sleep.
 pub fn stoppable_threads(pid: u32, running: Vec<u32>, calling: &[u32]) -> Vec<u32> {
     let (mut stoppable, doubtful): (Vec<_>, Vec<_>) =
         running.into_iter().partition(|tid| calling.contains(tid));
     let mut watched: Vec<_> =
         doubtful.into_iter().filter_map(|tid| Some((tid, Counters::read(pid, tid)?))).collect();
-    for _ in 0..LOOKS {
+    for _ in 0..MAX_POLLS {
         let judge = |&(tid, before): &(u32, Counters)| {
             Counters::read(pid, tid).map_or(Some(false), |now| now.is_stoppable_since(before))
         };
         if watched.iter().all(|thread| judge(thread).is_some()) {
             break;
         }
-        std::thread::sleep(LOOK);
+        std::thread::sleep(POLL_INTERVAL);
     }
-    // What is known of a thread goes stale, so all are judged at the last moment.
+    // A thread's behaviour can change, so all threads are checked again at the last moment.
     watched.retain(|&(tid, before)| {
         Counters::read(pid, tid).is_some_and(|now| now.is_stoppable_since(before) == Some(true))
     });

@@ -10,7 +10,7 @@ use super::{proc, threads};
 use crate::snapshot::{Part, Request, Snapshot, State};
 
 /// The threads that are off the CPU, by id.
-pub type Calls = FxHashMap<u32, Parked>;
+pub type Calls = FxHashMap<u32, KernelEntry>;
 
 /// Finds each thread's call, and corrects the state of those that have woken or gone to sleep meanwhile.
 pub fn read_all(snapshot: &mut Snapshot, request: &Request) -> Calls {
@@ -19,9 +19,9 @@ pub fn read_all(snapshot: &mut Snapshot, request: &Request) -> Calls {
     for thread in snapshot.threads.iter_mut().filter(|thread| thread.state != State::Zombie) {
         let sampled = request.threads.iter().any(|seen| seen.tid == thread.tid && seen.stack.is_some());
         let was_running = thread.state == State::Running;
-        let read = if was_running { Parked::read } else { Parked::read_soon };
+        let read = if was_running { KernelEntry::read } else { KernelEntry::read_soon };
         match read(request.pid, thread.tid) {
-            // Its copy shows it at work, which says more than a nap that it has taken since.
+            // The copy of its stack shows the thread at work, which says more than a brief sleep since then.
             Ok(_) if was_running && sampled => {}
             Ok(Some(call)) => {
                 if was_running {
@@ -43,7 +43,7 @@ pub fn read_all(snapshot: &mut Snapshot, request: &Request) -> Calls {
 
 /// The registers that a thread entered the kernel with.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Parked {
+pub struct KernelEntry {
     /// The system call, or none for a fault or an interrupt.
     pub number: Option<i64>,
     pub args: [u64; 6],
@@ -51,17 +51,17 @@ pub struct Parked {
     pub pc: u64,
 }
 
-impl Parked {
+impl KernelEntry {
     /// None while the thread runs.
     pub fn read(pid: u32, tid: u32) -> io::Result<Option<Self>> {
         Ok(Self::parse(&proc::text(format!("/proc/{pid}/task/{tid}/syscall"))?))
     }
 
-    /// Gives a thread that woke for a moment, as a waiter for the GIL does, some time to sleep again.
+    /// As `read`, but gives a thread that woke for a moment, as a waiter for the GIL does, some time to sleep again.
     pub fn read_soon(pid: u32, tid: u32) -> io::Result<Option<Self>> {
         for micros in [100, 500, 2000] {
-            if let Some(parked) = Self::read(pid, tid)? {
-                return Ok(Some(parked));
+            if let Some(entry) = Self::read(pid, tid)? {
+                return Ok(Some(entry));
             }
             std::thread::sleep(Duration::from_micros(micros));
         }
@@ -130,36 +130,37 @@ mod tests {
 
     #[test]
     fn all_three_forms_are_read() {
-        assert_eq!(Parked::parse("running\n"), None);
-        assert_eq!(Parked::parse("-1 0x0 0x0\n"), None);
+        assert_eq!(KernelEntry::parse("running\n"), None);
+        assert_eq!(KernelEntry::parse("-1 0x0 0x0\n"), None);
         assert_eq!(
-            Parked::parse("-1 0x10 0x20\n"),
-            Some(Parked { number: None, args: [0; 6], sp: 16, pc: 32 })
+            KernelEntry::parse("-1 0x10 0x20\n"),
+            Some(KernelEntry { number: None, args: [0; 6], sp: 16, pc: 32 })
         );
-        let parked = Parked::parse("7 0x1 0x2 0xffffffff 0x4 0x5 0x6 0x7ffc00000000 0x401000\n").unwrap();
-        let poll = parked.signature(|| None).unwrap();
-        assert_eq!((poll.name, parked.is_timed(poll.timeout)), ("poll", false));
+        let entry = KernelEntry::parse("7 0x1 0x2 0xffffffff 0x4 0x5 0x6 0x7ffc00000000 0x401000\n").unwrap();
+        let poll = entry.signature(|| None).unwrap();
+        assert_eq!((poll.name, entry.is_timed(poll.timeout)), ("poll", false));
     }
 
     #[test]
     fn a_32_bit_call_is_not_given_a_64_bit_name() {
-        let parked = Parked::parse("7 0x1 0x2 0x3 0x4 0x5 0x6 0xffc00000 0xf7f00000\n").unwrap();
-        assert_eq!(parked.signature(|| None), None);
+        let entry = KernelEntry::parse("7 0x1 0x2 0x3 0x4 0x5 0x6 0xffc00000 0xf7f00000\n").unwrap();
+        assert_eq!(entry.signature(|| None), None);
     }
 
     #[test]
     fn a_resumed_sleep_is_known_without_wchan() {
-        let parked = Parked::parse("219 0x0 0x0 0x7ffc00000010 0x0 0x0 0x0 0x7ffc00000000 0x401000").unwrap();
-        assert_eq!(parked.signature(|| None).unwrap().name, "clock_nanosleep");
+        let entry =
+            KernelEntry::parse("219 0x0 0x0 0x7ffc00000010 0x0 0x0 0x0 0x7ffc00000000 0x401000").unwrap();
+        assert_eq!(entry.signature(|| None).unwrap().name, "clock_nanosleep");
     }
 
     #[test]
     fn fuzz_system_calls() {
         let examples = ["219 0x1 0x89 0xffffffff 0x4 0x5 0x6 0x7ffc00000000 0x401000\n", "-1 0x10 0x20\n"];
         cuspy_fuzz::text(&examples, |text| {
-            let Some(parked) = Parked::parse(text) else { return };
-            assert_ne!(parked.pc, 0);
-            parked.signature(|| None).map(|signature| parked.is_timed(signature.timeout));
+            let Some(entry) = KernelEntry::parse(text) else { return };
+            assert_ne!(entry.pc, 0);
+            entry.signature(|| None).map(|signature| entry.is_timed(signature.timeout));
         });
     }
 }

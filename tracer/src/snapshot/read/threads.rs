@@ -1,4 +1,4 @@
-//! What the scheduler knows of threads. None of it needs the target's memory, so it is read first.
+//! What the scheduler knows of threads. No part of it needs the target's memory, so it is read first.
 
 use std::io;
 
@@ -52,7 +52,7 @@ pub fn read(snapshot: &mut Snapshot) -> io::Result<()> {
     if snapshot.threads.is_empty() { Err(io::Error::from_raw_os_error(libc::ESRCH)) } else { Ok(()) }
 }
 
-/// For a thread that has gone to sleep, or to another sleep, since it was first read.
+/// Updates a thread that has gone to sleep, or into another sleep, since it was first read.
 pub fn refresh_state(pid: u32, thread: &mut Thread) {
     let state = Stat::thread(pid, thread.tid).map(|stat| stat.state).ok();
     thread.state = state.filter(|&state| state != State::Running).unwrap_or(State::Sleeping);
@@ -60,7 +60,7 @@ pub fn refresh_state(pid: u32, thread: &mut Thread) {
     thread.kernel_stack.clear();
 }
 
-/// For a thread that has woken since it was first read.
+/// Updates a thread that has woken since it was first read.
 pub fn mark_running(thread: &mut Thread) {
     if matches!(thread.state, State::Sleeping | State::Uninterruptible) {
         thread.state = State::Running;

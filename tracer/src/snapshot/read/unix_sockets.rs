@@ -34,21 +34,22 @@ pub struct UnixSocket {
 #[derive(Default)]
 pub struct UnixSockets {
     pub sockets: Vec<UnixSocket>,
-    /// Why the target's sockets have no peers, if they have none.
+    /// Why the peers of the target's sockets could not be read.
     pub error: Option<io::Error>,
 }
 
 impl UnixSockets {
-    /// Those of the thread's network namespace and then of cuspy's, since a path can lead from one to the other.
-    pub fn read(via: u32) -> Self {
-        let namespace = format!("/proc/{via}/ns/net");
+    /// The sockets of the thread's network namespace and then of cuspy's, since a path can lead from one namespace to
+    /// the other.
+    pub fn read(live_tid: u32) -> Self {
+        let namespace = format!("/proc/{live_tid}/ns/net");
         let shared = proc::link(&namespace).ok() == proc::link("/proc/self/ns/net").ok();
         let own = || diag_socket().and_then(|socket| dump(&socket));
         let theirs = if shared { own() } else { diag_socket_in(&namespace).and_then(|socket| dump(&socket)) };
         let mut table = match theirs {
             Ok(sockets) => Self { sockets, error: None },
             Err(error) => {
-                let text = proc::text(format!("/proc/{via}/net/unix")).unwrap_or_default();
+                let text = proc::text(format!("/proc/{live_tid}/net/unix")).unwrap_or_default();
                 Self { sockets: text.lines().filter_map(parse_line).collect(), error: Some(error) }
             }
         };

@@ -8,7 +8,7 @@ use rustc_hash::FxHashMap;
 
 const MAX_CACHED: usize = 4096;
 
-/// Remembers each answer, since finding one reads a whole symbol table.
+/// Caches each name, since finding one reads a whole symbol table.
 #[derive(Default)]
 pub struct Variables(FxHashMap<(FileId, u64), Option<String>>);
 

@@ -13,7 +13,7 @@ pub enum Timeout {
 
 /// What a call's arguments refer to. Numbers are positions of arguments.
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub enum Shape {
+pub enum ArgumentKind {
     Reads(usize),
     Writes(usize),
     /// Uses its first argument for neither reading nor writing.
@@ -42,19 +42,19 @@ pub enum Shape {
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct Signature {
     pub name: &'static str,
-    pub shape: Shape,
+    pub arguments: ArgumentKind,
     pub timeout: Timeout,
 }
 
 macro_rules! signatures {
-    ($($shape:expr, $timeout:expr => $($name:ident)+;)+) => {
+    ($($arguments:expr, $timeout:expr => $($name:ident)+;)+) => {
         pub fn signature(number: i64) -> Option<Signature> {
-            use {Shape::*, Timeout::*};
-            let (name, shape, timeout) = match number {
-                $($(libc::$name => (stringify!($name), $shape, $timeout),)+)+
+            use {ArgumentKind::*, Timeout::*};
+            let (name, arguments, timeout) = match number {
+                $($(libc::$name => (stringify!($name), $arguments, $timeout),)+)+
                 _ => return None,
             };
-            Some(Signature { name: name.trim_start_matches("SYS_"), shape, timeout })
+            Some(Signature { name: name.trim_start_matches("SYS_"), arguments, timeout })
         }
     };
 }

@@ -1,12 +1,12 @@
 //! Waits for children. The call names them by their ids in the target's own PID namespace.
 
-use super::Resolver;
+use super::WaitResolver;
 use crate::snapshot::read::proc::{Fields, Stat};
-use crate::snapshot::read::syscall::Parked;
+use crate::snapshot::read::syscall::KernelEntry;
 use crate::snapshot::{State, WaitOn};
 
-impl Resolver {
-    pub(super) fn wait4(&self, call: &Parked) -> Option<WaitOn> {
+impl WaitResolver {
+    pub(super) fn wait4(&self, call: &KernelEntry) -> Option<WaitOn> {
         match call.int(0) {
             -1 => Some(self.any_child()),
             pid @ 1.. => self.children_with("NSpid", pid.unsigned_abs()),
@@ -14,7 +14,7 @@ impl Resolver {
         }
     }
 
-    pub(super) fn waitid(&self, call: &Parked) -> Option<WaitOn> {
+    pub(super) fn waitid(&self, call: &KernelEntry) -> Option<WaitOn> {
         let id = call.int(1).cast_unsigned();
         match call.int(0).cast_unsigned() {
             libc::P_ALL => Some(self.any_child()),
@@ -27,8 +27,9 @@ impl Resolver {
         }
     }
 
-    /// The parent of a `vfork` sleeps until the child calls `exec`. That is its newest child that has not.
-    pub(super) fn vfork(&self, tid: u32, call: &Parked) -> Option<WaitOn> {
+    /// The parent of a `vfork` sleeps until the child calls `exec`. That child is the newest one that has not called
+    /// it.
+    pub(super) fn vfork(&self, tid: u32, call: &KernelEntry) -> Option<WaitOn> {
         let flags = match call.number? {
             libc::SYS_clone => call.args[0],
             libc::SYS_clone3 => u64::from_ne_bytes(self.memory.array(call.args[0])?),

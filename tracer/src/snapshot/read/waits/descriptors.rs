@@ -2,10 +2,10 @@
 
 use std::collections::BTreeMap;
 
-use super::Resolver;
+use super::WaitResolver;
 use crate::snapshot::read::files::OpenFile;
 use crate::snapshot::read::proc::{self, Fields, at};
-use crate::snapshot::read::syscall::Parked;
+use crate::snapshot::read::syscall::KernelEntry;
 use crate::snapshot::{Descriptor, Direction, Object, Peer, WaitOn};
 
 const MAX_DESCRIBED: usize = 64;
@@ -29,8 +29,8 @@ fn direction_of_events(events: u32) -> Direction {
     direction(any(libc::POLLIN | libc::POLLRDNORM), any(libc::POLLOUT | libc::POLLWRNORM))
 }
 
-impl Resolver {
-    pub(super) fn poll_set(&self, call: &Parked) -> Option<Set> {
+impl WaitResolver {
+    pub(super) fn poll_set(&self, call: &KernelEntry) -> Option<Set> {
         let count = (call.args[1] as u32 as usize).min(MAX_WATCHED);
         let entries = self.memory.up_to(call.args[0], count * size_of::<libc::pollfd>())?;
         let entry = |bytes: &[u8]| {
@@ -40,7 +40,7 @@ impl Resolver {
         Some(entries.chunks(size_of::<libc::pollfd>()).filter_map(entry).collect())
     }
 
-    pub(super) fn select_set(&self, call: &Parked) -> Option<Set> {
+    pub(super) fn select_set(&self, call: &KernelEntry) -> Option<Set> {
         let count = usize::try_from(call.int(0)).ok()?.min(MAX_WATCHED);
         let mut wanted = BTreeMap::<usize, [bool; 3]>::new();
         for (which, &address) in call.args[1..4].iter().enumerate().filter(|(_, address)| **address != 0) {
@@ -53,7 +53,7 @@ impl Resolver {
     }
 
     pub(super) fn epoll_set(&self, fd: i32) -> Option<Set> {
-        let info = Fields::fdinfo(self.via, u32::try_from(fd).ok()?).ok()?;
+        let info = Fields::fdinfo(self.live_tid, u32::try_from(fd).ok()?).ok()?;
         // Each is `tfd: 5 events: 19 data: ...`.
         let entry = |line: &str| {
             let mut words = line.split_whitespace();
@@ -64,7 +64,7 @@ impl Resolver {
         };
         let mut set: Set = info.all("tfd").filter_map(entry).collect();
         set.sort_by_key(|&(fd, _)| fd);
-        // Another thread may add to an empty set, so that is no mere sleep.
+        // Another thread may add to an empty set, so waiting on one is not a plain sleep.
         Some(if set.is_empty() { vec![(fd, Direction::Read)] } else { set })
     }
 
@@ -109,13 +109,13 @@ impl Resolver {
         (object, Vec::new())
     }
 
-    /// Those that write to a pipe that this descriptor reads, or the reverse.
+    /// The processes that write to the pipe that `own` reads, or the reverse.
     fn other_end(&self, own: &OpenFile) -> Vec<Peer> {
-        self.peers(|everyone| {
+        self.peers(|all_files| {
             let access = own.access();
             let opposite =
                 |file: &&OpenFile| file.access().is_some_and(|it| it == libc::O_RDWR || Some(it) != access);
-            everyone.sharing(own).filter(opposite).map(|file| file.pid).collect()
+            all_files.sharing(own).filter(opposite).map(|file| file.pid).collect()
         })
     }
 }

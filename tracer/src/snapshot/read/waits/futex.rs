@@ -1,10 +1,11 @@
 //! Futexes. Every lock looks the same to the kernel, and only glibc's `pthread_mutex_t` records its owner.
 //!
-//! A wrong owner would prove a deadlock that does not exist, so every field of the mutex must fit the call.
+//! A wrong owner would prove a deadlock that does not exist, so every field of the mutex must be consistent with the
+//! call.
 
-use super::Resolver;
+use super::WaitResolver;
 use crate::snapshot::read::proc::{self, Fields, Stat, at};
-use crate::snapshot::read::syscall::Parked;
+use crate::snapshot::read::syscall::KernelEntry;
 use crate::snapshot::read::x86_64::{MUTEX_SIZE, TID_IN_DESCRIPTOR};
 use crate::snapshot::{FutexKind, Owner, State, WaitOn};
 
@@ -26,7 +27,7 @@ struct Operation {
 }
 
 impl Operation {
-    fn of(call: &Parked) -> Self {
+    fn of(call: &KernelEntry) -> Self {
         Self {
             command: call.int(1) & !(libc::FUTEX_PRIVATE_FLAG | libc::FUTEX_CLOCK_REALTIME),
             private: call.int(1) & libc::FUTEX_PRIVATE_FLAG != 0,
@@ -60,13 +61,13 @@ impl Operation {
     }
 }
 
-impl Resolver {
-    pub(super) fn futex(&self, tid: u32, call: &Parked) -> WaitOn {
+impl WaitResolver {
+    pub(super) fn futex(&self, tid: u32, call: &KernelEntry) -> WaitOn {
         let (address, operation) = (call.args[0], Operation::of(call));
         let recorded = || operation.mutex_owner(&self.memory.array(address)?);
         if let Some(inner_tid) = recorded() {
             let owner = self.owner(inner_tid, operation.private);
-            if Parked::read(self.pid, tid).is_ok_and(|now| now == Some(*call))
+            if KernelEntry::read(self.pid, tid).is_ok_and(|now| now == Some(*call))
                 && recorded() == Some(inner_tid)
             {
                 return WaitOn::Mutex { address, symbol: None, owner };
@@ -81,7 +82,7 @@ impl Resolver {
             return Owner::Thread { tid };
         }
         let namespace = |pid| proc::link(format!("/proc/{pid}/ns/pid")).ok();
-        let own_namespace = namespace(self.via);
+        let own_namespace = namespace(self.live_tid);
         let in_process =
             |pid| Some((pid, (namespace(pid) == own_namespace).then(|| find_thread(pid, inner_tid))??));
         if private {
@@ -93,7 +94,7 @@ impl Resolver {
         }
         let candidates = if own_namespace == proc::link("/proc/self/ns/pid").ok() {
             Fields::status(inner_tid, inner_tid).ok().and_then(|it| it.number("Tgid")).into_iter().collect()
-        } else if self.thorough {
+        } else if self.finds_peers {
             proc::numbered("/proc").unwrap_or_default()
         } else {
             Vec::new()

@@ -1,12 +1,12 @@
 //! File locks and their holders.
 //!
-//! `/proc/locks` names the process that took a lock, which may have ended and left it to a child, and names none
-//! for an open-file lock. A descriptor's `fdinfo` lists the locks held through it, so that is asked first.
+//! `/proc/locks` names the process that took a lock, which may have ended and left the lock to a child, and names no
+//! process for an open-file lock. A descriptor's `fdinfo` lists the locks held through it, so `fdinfo` is read first.
 
-use super::Resolver;
+use super::WaitResolver;
 use crate::snapshot::read::files::OpenFile;
 use crate::snapshot::read::proc::{self, at};
-use crate::snapshot::read::syscall::Parked;
+use crate::snapshot::read::syscall::KernelEntry;
 use crate::snapshot::{LockKind, WaitOn};
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -26,15 +26,15 @@ impl Lock {
     }
 }
 
-/// A line of the kernel's, such as `1: POSIX ADVISORY WRITE 77 fe:00:1234 0 EOF`.
+/// A held lock, from a line such as `1: POSIX ADVISORY WRITE 77 fe:00:1234 0 EOF`.
 #[derive(Debug, PartialEq)]
-struct Held {
+struct HeldLock {
     lock: Lock,
     taker: Option<u32>,
     file: (u32, u32, u64),
 }
 
-impl Held {
+impl HeldLock {
     /// None for leases, and for waiters, whose lines have an arrow.
     fn parse(line: &str) -> Option<Self> {
         let words: Vec<&str> = line.split_whitespace().collect();
@@ -56,14 +56,14 @@ impl Held {
     }
 }
 
-impl Resolver {
-    pub(super) fn flock(&self, call: &Parked) -> Option<WaitOn> {
+impl WaitResolver {
+    pub(super) fn flock(&self, call: &KernelEntry) -> Option<WaitOn> {
         let exclusive = call.int(1) & libc::LOCK_EX != 0;
         let wanted = Lock { kind: LockKind::Flock, exclusive, first: 0, last: i64::MAX };
         Some(self.file_lock(self.file(call.int(0))?, wanted))
     }
 
-    pub(super) fn record_lock(&self, call: &Parked) -> Option<WaitOn> {
+    pub(super) fn record_lock(&self, call: &KernelEntry) -> Option<WaitOn> {
         let kind = match call.int(1) {
             libc::F_SETLKW => LockKind::Posix,
             libc::F_OFD_SETLKW => LockKind::OpenFile,
@@ -93,17 +93,17 @@ impl Resolver {
             let merges = pid == self.pid && (held.kind, wanted.kind) == (LockKind::Posix, LockKind::Posix);
             held.conflicts_with(wanted) && !merges
         };
-        let holders = self.peers(|everyone| {
+        let holders = self.peers(|all_files| {
             let holds = |other: &&OpenFile| {
-                other.info().all("lock").filter_map(Held::parse).any(|held| blocks(held.lock, other.pid))
+                other.info().all("lock").filter_map(HeldLock::parse).any(|held| blocks(held.lock, other.pid))
             };
-            let holders: Vec<u32> = everyone.sharing(&file).filter(holds).map(|other| other.pid).collect();
+            let holders: Vec<u32> = all_files.sharing(&file).filter(holds).map(|other| other.pid).collect();
             if !holders.is_empty() {
                 return holders;
             }
             let id = file.attributes().map(|attributes| attributes.id);
             let table = proc::text("/proc/locks").unwrap_or_default();
-            let held = table.lines().filter_map(Held::parse).filter(|held| Some(held.file) == id);
+            let held = table.lines().filter_map(HeldLock::parse).filter(|held| Some(held.file) == id);
             held.filter_map(|held| held.taker.filter(|&pid| blocks(held.lock, pid))).collect()
         });
         WaitOn::FileLock { path: file.link, lock: wanted.kind, holders }
@@ -115,7 +115,7 @@ mod tests {
     use super::*;
 
     fn lock(line: &str) -> Lock {
-        Held::parse(line).unwrap().lock
+        HeldLock::parse(line).unwrap().lock
     }
 
     #[test]
@@ -129,8 +129,8 @@ mod tests {
 
     #[test]
     fn a_waiter_holds_nothing() {
-        assert_eq!(Held::parse("1: -> FLOCK  ADVISORY  WRITE 8 fe:00:12 0 EOF"), None);
-        assert_eq!(Held::parse("1: FLOCK  ADVISORY  WRITE 8 fe:01:12 0 EOF").unwrap().file, (254, 1, 12));
+        assert_eq!(HeldLock::parse("1: -> FLOCK  ADVISORY  WRITE 8 fe:00:12 0 EOF"), None);
+        assert_eq!(HeldLock::parse("1: FLOCK  ADVISORY  WRITE 8 fe:01:12 0 EOF").unwrap().file, (254, 1, 12));
     }
 
     #[test]
@@ -140,7 +140,7 @@ mod tests {
             &["2: OFDLCK ADVISORY WRITE -1 fe:00:12 19 EOF", "1: FLOCK A READ 8 0:1:2 0 9"],
             |line| {
                 assert!(
-                    Held::parse(line)
+                    HeldLock::parse(line)
                         .is_none_or(|it| it.lock.conflicts_with(wanted) == wanted.conflicts_with(it.lock))
                 );
             },

@@ -8,41 +8,41 @@ mod sockets;
 
 use std::cell::{Cell, OnceCell};
 
-use super::files::{Everyone, OpenFile};
+use super::files::{AllOpenFiles, OpenFile};
 use super::inet_sockets::{self, InetSocket};
 use super::proc::{self, Memory};
-use super::syscall::{Calls, Parked};
+use super::syscall::{Calls, KernelEntry};
 use super::threads;
 use super::unix_sockets::UnixSockets;
-use super::x86_64::Shape;
+use super::x86_64::ArgumentKind;
 use crate::snapshot::{Child, Direction, Peer, Reason, Snapshot, Thread, Wait, WaitOn};
 
-/// Resolves the waits of one snapshot. Each table of the kernel's is read once, when a wait first needs it.
-pub struct Resolver {
+/// Resolves the waits of one snapshot. Each kernel table is read once, when a wait first needs it.
+pub struct WaitResolver {
     pid: u32,
-    via: u32,
+    live_tid: u32,
     memory: Memory,
     children: Vec<u32>,
     /// Whether to look at sockets and at other processes.
-    pub thorough: bool,
+    pub finds_peers: bool,
     /// The process's own descriptors.
     pub files: Vec<OpenFile>,
-    everyone: OnceCell<Everyone>,
+    all_files: OnceCell<AllOpenFiles>,
     unix: OnceCell<UnixSockets>,
     inet: OnceCell<Vec<InetSocket>>,
     hidden_peers: Cell<Option<Reason>>,
 }
 
-impl Resolver {
-    pub fn new(pid: u32, via: u32, children: &[Child]) -> Self {
+impl WaitResolver {
+    pub fn new(pid: u32, live_tid: u32, children: &[Child]) -> Self {
         Self {
             pid,
-            via,
-            memory: Memory(via),
+            live_tid,
+            memory: Memory(live_tid),
             children: children.iter().map(|child| child.pid).collect(),
-            thorough: false,
+            finds_peers: false,
             files: Vec::new(),
-            everyone: OnceCell::new(),
+            all_files: OnceCell::new(),
             unix: OnceCell::new(),
             inet: OnceCell::new(),
             hidden_peers: Cell::new(None),
@@ -57,7 +57,7 @@ impl Resolver {
     }
 
     /// None if the thread is in no system call.
-    pub fn resolve(&self, tid: u32, call: &Parked) -> Option<Wait> {
+    pub fn resolve(&self, tid: u32, call: &KernelEntry) -> Option<Wait> {
         let number = call.number?;
         let Some(signature) = call.signature(|| threads::wchan(self.pid, tid)) else {
             return Some(Wait { syscall: format!("syscall {number}"), ..Wait::default() });
@@ -70,28 +70,28 @@ impl Resolver {
             (true, false) => WaitOn::Signal,
             (false, _) => self.descriptors(set),
         };
-        let on = match signature.shape {
-            Shape::Reads(position) => one(position, Direction::Read),
-            Shape::Writes(position) => one(position, Direction::Write),
-            Shape::Uses => one(0, Direction::Other),
-            Shape::Copies(from, to) => Some(
+        let on = match signature.arguments {
+            ArgumentKind::Reads(position) => one(position, Direction::Read),
+            ArgumentKind::Writes(position) => one(position, Direction::Write),
+            ArgumentKind::Uses => one(0, Direction::Other),
+            ArgumentKind::Copies(from, to) => Some(
                 self.descriptors(vec![(call.int(from), Direction::Read), (call.int(to), Direction::Write)]),
             ),
-            Shape::Connect => self.unix_connect(call).or_else(|| one(0, Direction::Write)),
-            Shape::Poll => self.poll_set(call).map(watching),
-            Shape::Select => self.select_set(call).map(watching),
-            Shape::Epoll => self.epoll_set(call.int(0)).map(watching),
-            Shape::Futex => Some(self.futex(tid, call)),
-            Shape::Flock => self.flock(call),
-            Shape::Fcntl => self.record_lock(call).or_else(|| one(0, Direction::Other)),
-            Shape::Wait4 => self.wait4(call),
-            Shape::Waitid => self.waitid(call),
-            Shape::Fork => self.vfork(tid, call),
-            Shape::Sleep => Some(WaitOn::Sleep),
-            Shape::Signal => Some(WaitOn::Signal),
-            Shape::Path => self.path(libc::AT_FDCWD, call.args[0]),
-            Shape::PathAt => self.path(call.int(0), call.args[1]),
-            Shape::Other => None,
+            ArgumentKind::Connect => self.unix_connect(call).or_else(|| one(0, Direction::Write)),
+            ArgumentKind::Poll => self.poll_set(call).map(watching),
+            ArgumentKind::Select => self.select_set(call).map(watching),
+            ArgumentKind::Epoll => self.epoll_set(call.int(0)).map(watching),
+            ArgumentKind::Futex => Some(self.futex(tid, call)),
+            ArgumentKind::Flock => self.flock(call),
+            ArgumentKind::Fcntl => self.record_lock(call).or_else(|| one(0, Direction::Other)),
+            ArgumentKind::Wait4 => self.wait4(call),
+            ArgumentKind::Waitid => self.waitid(call),
+            ArgumentKind::Fork => self.vfork(tid, call),
+            ArgumentKind::Sleep => Some(WaitOn::Sleep),
+            ArgumentKind::Signal => Some(WaitOn::Signal),
+            ArgumentKind::Path => self.path(libc::AT_FDCWD, call.args[0]),
+            ArgumentKind::PathAt => self.path(call.int(0), call.args[1]),
+            ArgumentKind::Other => None,
         };
         Some(Wait { syscall: signature.name.to_owned(), timed, on: on.unwrap_or_default() })
     }
@@ -105,7 +105,7 @@ impl Resolver {
         let path = self.memory.path(address)?;
         let folder = match folder {
             _ if path.starts_with('/') => None,
-            libc::AT_FDCWD => proc::link(format!("/proc/{}/cwd", self.via)).ok(),
+            libc::AT_FDCWD => proc::link(format!("/proc/{}/cwd", self.live_tid)).ok(),
             fd => self.file(fd).map(|file| file.link),
         };
         let path = match folder {
@@ -117,27 +117,27 @@ impl Resolver {
     }
 
     fn file(&self, fd: i32) -> Option<OpenFile> {
-        OpenFile::new(self.pid, self.via, u32::try_from(fd).ok()?).ok()
+        OpenFile::new(self.pid, self.live_tid, u32::try_from(fd).ok()?).ok()
     }
 
-    /// The processes that `find` picks from all that have files open.
-    fn peers(&self, find: impl FnOnce(&Everyone) -> Vec<u32>) -> Vec<Peer> {
-        if !self.thorough {
+    /// The processes that `find` picks from the open files of all processes.
+    fn peers(&self, find: impl FnOnce(&AllOpenFiles) -> Vec<u32>) -> Vec<Peer> {
+        if !self.finds_peers {
             return Vec::new();
         }
-        let everyone = self.everyone.get_or_init(Everyone::scan);
-        let peers = super::files::peers(find(everyone).into_iter());
-        if everyone.partial && peers.iter().all(|peer| peer.pid == self.pid) {
+        let all_files = self.all_files.get_or_init(AllOpenFiles::scan);
+        let peers = super::files::peers(find(all_files).into_iter());
+        if all_files.partial && peers.iter().all(|peer| peer.pid == self.pid) {
             self.hidden_peers.set(Some(Reason::Refused));
         }
         peers
     }
 
     fn unix(&self) -> &UnixSockets {
-        self.unix.get_or_init(|| UnixSockets::read(self.via))
+        self.unix.get_or_init(|| UnixSockets::read(self.live_tid))
     }
 
     fn inet(&self) -> &[InetSocket] {
-        self.inet.get_or_init(|| inet_sockets::read(self.via))
+        self.inet.get_or_init(|| inet_sockets::read(self.live_tid))
     }
 }

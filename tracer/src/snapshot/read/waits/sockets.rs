@@ -1,15 +1,15 @@
-//! Sockets: their addresses, which end of the connection they are, and who has the other.
+//! Sockets: their addresses, which end of the connection they are, and which process has the other end.
 
 use std::collections::BTreeSet;
 
-use super::Resolver;
+use super::WaitResolver;
 use crate::snapshot::read::inet_sockets::InetSocket;
 use crate::snapshot::read::proc::at;
-use crate::snapshot::read::syscall::Parked;
+use crate::snapshot::read::syscall::KernelEntry;
 use crate::snapshot::read::unix_sockets::{self, UnixSocket};
 use crate::snapshot::{Descriptor, Direction, Object, Peer, Protocol, WaitOn};
 
-impl Resolver {
+impl WaitResolver {
     /// Where the process listens.
     pub fn listening(&self) -> Vec<String> {
         let own: BTreeSet<u64> = self.own_sockets().collect();
@@ -24,7 +24,7 @@ impl Resolver {
     }
 
     pub(super) fn socket(&self, inode: u64) -> (Object, Vec<Peer>) {
-        if self.thorough {
+        if self.finds_peers {
             if let Some(socket) = self.unix().get(inode) {
                 return self.unix_socket(socket);
             }
@@ -36,14 +36,14 @@ impl Resolver {
     }
 
     /// A `connect` to a Unix socket whose backlog is full. Only the call's argument says which socket that is.
-    pub(super) fn unix_connect(&self, call: &Parked) -> Option<WaitOn> {
+    pub(super) fn unix_connect(&self, call: &KernelEntry) -> Option<WaitOn> {
         let length = usize::try_from(call.int(2)).ok()?.min(size_of::<libc::sockaddr_un>());
         let address = self.memory.up_to(call.args[1], length)?;
         if i32::from(u16::from_ne_bytes(at(&address, 0)?)) != libc::AF_UNIX {
             return None;
         }
         let path = unix_sockets::name(&address[2..]);
-        let listener = self.thorough.then(|| self.unix().listeners().find(|it| it.name == path)).flatten();
+        let listener = self.finds_peers.then(|| self.unix().listeners().find(|it| it.name == path)).flatten();
         let descriptor = Descriptor {
             fd: call.int(0).cast_unsigned(),
             direction: Direction::Write,
@@ -98,6 +98,6 @@ impl Resolver {
 
     fn holders(&self, inode: Option<u64>) -> Vec<Peer> {
         let Some(inode) = inode.filter(|&inode| inode != 0) else { return Vec::new() };
-        self.peers(|everyone| everyone.with_socket(inode).map(|file| file.pid).collect())
+        self.peers(|all_files| all_files.with_socket(inode).map(|file| file.pid).collect())
     }
 }

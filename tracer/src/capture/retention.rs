@@ -1,19 +1,20 @@
-//! Keeps a capture that runs for months from piling up processes that ended long ago, and their names and sites.
+//! Keeps a capture that runs for months from accumulating processes that ended long ago, with their names and call
+//! sites.
 
-use cuspy_probes::Origin;
+use cuspy_format::recording::Origin;
 use rustc_hash::{FxHashMap, FxHashSet};
 
 use crate::event::{Event, Fact, Kind, NameId, Nanos, SiteId};
 use crate::job::Rank;
 use crate::timeline::{Process, Timeline};
 
-/// One fact lists no more ids of each kind than this. The rest go at the next tidying.
-const MOST_EXPIRED: usize = 50_000;
+/// The most names, and the most sites, that one `Expired` fact lists. The rest expire at the next pass.
+const MAX_EXPIRED: usize = 50_000;
 
-pub struct Standby {
+pub struct Retention {
     /// For how long an ended process is remembered.
     remember: Nanos,
-    tidied: Nanos,
+    last_pass: Nanos,
     /// Processes that had the same id share an entry.
     uses: FxHashMap<u32, Uses>,
 }
@@ -26,9 +27,9 @@ struct Uses {
     ended: Option<Nanos>,
 }
 
-impl Standby {
+impl Retention {
     pub fn new(remember: Nanos) -> Self {
-        Standby { remember, tidied: 0, uses: FxHashMap::default() }
+        Retention { remember, last_pass: 0, uses: FxHashMap::default() }
     }
 
     #[inline]
@@ -52,45 +53,48 @@ impl Standby {
         }
     }
 
-    /// The facts that forget what is no longer needed, each with its process.
-    pub fn tidy(&mut self, timeline: &Timeline, now: Nanos) -> Vec<(u32, Fact)> {
-        if now < self.tidied + self.remember / 8 {
+    /// The facts that make the timeline forget what is no longer needed, each with its process id.
+    pub fn expire(&mut self, timeline: &Timeline, now: Nanos) -> Vec<(u32, Fact)> {
+        if now < self.last_pass + self.remember / 8 {
             return Vec::new();
         }
-        self.tidied = now;
-        let mut facts = self.spent(timeline, now);
-        // Those that are forgotten just now are still in the timeline, and so wait for the next time.
+        self.last_pass = now;
+        let mut facts = self.forgettable(timeline, now);
+        // A process that this pass forgets is still in the timeline, so its names expire at the next pass.
         self.uses.retain(|&pid, uses| {
             timeline.process(pid).is_some() || *uses.ended.get_or_insert(now) + self.remember >= now
         });
         let used_names: FxHashSet<_> = self.uses.values().flat_map(|uses| &uses.names).collect();
         let used_sites: FxHashSet<_> = self.uses.values().flat_map(|uses| &uses.sites).collect();
         let (names, sites) = timeline.dictionary.ids();
-        let names: Vec<_> = names.filter(|id| !used_names.contains(id)).take(MOST_EXPIRED).collect();
-        let sites: Vec<_> = sites.filter(|id| !used_sites.contains(id)).take(MOST_EXPIRED).collect();
-        facts.extend((names.len() + sites.len() > 0).then_some((0, Fact::Expired { names, sites })));
+        let names: Vec<_> = names.filter(|id| !used_names.contains(id)).take(MAX_EXPIRED).collect();
+        let sites: Vec<_> = sites.filter(|id| !used_sites.contains(id)).take(MAX_EXPIRED).collect();
+        if !names.is_empty() || !sites.is_empty() {
+            facts.push((0, Fact::Expired { names, sites }));
+        }
         facts
     }
 
-    /// A dead parent or rank stays, as it may be why another hangs.
-    fn spent(&self, timeline: &Timeline, now: Nanos) -> Vec<(u32, Fact)> {
+    /// The facts that forget processes which ended long ago. The parent or a peer rank of a living process is kept,
+    /// since its death may be why that process hangs.
+    fn forgettable(&self, timeline: &Timeline, now: Nanos) -> Vec<(u32, Fact)> {
         let job = |process: &Process| Rank::job_of(&process.identity.env);
         let living = timeline.processes().filter(|process| process.exit.is_none());
         let living: Vec<_> = living.map(|process| (process, job(process))).collect();
-        let is_spent = |process: &&Process| {
+        let is_forgettable = |process: &&Process| {
             let Some(exit) = process.exit.filter(|exit| exit.time + self.remember < now) else {
                 return false;
             };
             let own = job(process);
-            let is_missed = |(other, theirs): &(&Process, _)| {
+            let depends_on_it = |(other, theirs): &(&Process, _)| {
                 // A rank's children inherit its variables, and are no ranks.
                 let is_peer = own.is_some() && own == *theirs && other.rank() != process.rank();
                 other.since <= exit.time && (other.parent() == Some(process.pid) || is_peer)
             };
-            !timeline.header.roots.contains(&process.pid) && !living.iter().any(is_missed)
+            !timeline.header.roots.contains(&process.pid) && !living.iter().any(depends_on_it)
         };
         let forget = |process: &Process| (process.pid, Fact::Forgotten { since: process.since });
-        timeline.processes().filter(is_spent).map(forget).collect()
+        timeline.processes().filter(is_forgettable).map(forget).collect()
     }
 }
 
@@ -102,8 +106,8 @@ mod tests {
     use crate::snapshot::Identity;
 
     #[test]
-    fn an_ended_process_and_its_names_go_unless_a_living_one_may_miss_them() {
-        let (mut timeline, mut standby) = (Timeline::new(Header::default()), Standby::new(100));
+    fn an_ended_process_and_its_names_expire_unless_a_living_process_depends_on_it() {
+        let (mut timeline, mut retention) = (Timeline::new(Header::default()), Retention::new(100));
         let forked = Origin::Forked { parent: 2, borrowed: false };
         for (pid, origin, rank, end) in [
             (1, Origin::Discovered, None, Some(10)),
@@ -123,18 +127,18 @@ mod tests {
             ];
             let exit = end.map(|time| Event::fact(time, pid, 0, Fact::Exited { status: None }));
             for event in facts.map(|fact| Event::fact(0, pid, 0, fact)).iter().chain(&exit) {
-                standby.note(event);
+                retention.note(event);
                 timeline.apply(event);
             }
         }
         for now in [200, 300] {
-            for (pid, fact) in standby.tidy(&timeline, now) {
+            for (pid, fact) in retention.expire(&timeline, now) {
                 timeline.apply(&Event::fact(now, pid, 0, fact));
             }
         }
         let kept = |is_kept: &dyn Fn(u32) -> bool| (1..=7).filter(|&pid| is_kept(pid)).collect::<Vec<_>>();
         assert_eq!(kept(&|pid| timeline.process(pid).is_some()), [2, 3, 4, 5, 6]);
         assert_eq!(kept(&|id| timeline.dictionary.name(Some(NameId(id))).is_some()), [2, 3, 4, 5, 6]);
-        assert_eq!(standby.uses.len(), 5);
+        assert_eq!(retention.uses.len(), 5);
     }
 }

@@ -7,7 +7,7 @@ use std::thread::{self, JoinHandle};
 
 use crate::cli::{print, say};
 
-/// Any more are dropped.
+/// Further lines are dropped while this many wait to be printed.
 const MAX_WAITING: usize = 256;
 
 enum Line {
@@ -16,29 +16,29 @@ enum Line {
 }
 
 #[derive(Clone)]
-pub struct Voice(SyncSender<Line>);
+pub struct AsyncPrinter(SyncSender<Line>);
 
-impl Voice {
-    /// The thread ends once every clone is dropped and all is printed.
-    pub fn start() -> io::Result<(Voice, JoinHandle<()>)> {
+impl AsyncPrinter {
+    /// Starts the printing thread. It ends once every clone is dropped and every line is printed.
+    pub fn start() -> io::Result<(AsyncPrinter, JoinHandle<()>)> {
         let (lines, queue) = mpsc::sync_channel(MAX_WAITING);
-        let speak = |line| match line {
+        let print_line = |line| match line {
             // Nobody may be reading, which is no reason to stop recording.
             Line::Result(text) => drop(print(&text)),
             Line::Message(text) => say(text),
         };
         let thread = thread::Builder::new()
-            .name("cuspy-voice".into())
-            .spawn(move || queue.into_iter().for_each(speak))?;
-        Ok((Voice(lines), thread))
+            .name("cuspy-print".into())
+            .spawn(move || queue.into_iter().for_each(print_line))?;
+        Ok((AsyncPrinter(lines), thread))
     }
 
-    /// To standard output.
+    /// Queues text for standard output.
     pub fn print(&self, text: String) {
         let _ = self.0.try_send(Line::Result(text));
     }
 
-    /// To standard error.
+    /// Queues a message for standard error.
     pub fn say(&self, message: impl Display) {
         let _ = self.0.try_send(Line::Message(message.to_string()));
     }

@@ -13,14 +13,14 @@ use super::progress::Progress;
 
 const GZIP: [u8; 2] = [0x1f, 0x8b];
 
-pub struct Source {
+pub struct TraceStream {
     pub reader: Reader<Box<dyn Read>>,
     /// How many bytes there are, if it is a regular file.
     pub size: Option<u64>,
 }
 
-impl Source {
-    pub fn open(path: &Path, progress: &Rc<Progress>) -> Result<Source> {
+impl TraceStream {
+    pub fn open(path: &Path, progress: &Rc<Progress>) -> Result<TraceStream> {
         let (input, size): (Box<dyn Read>, _) = if path == Path::new("-") {
             if io::stdin().is_terminal() {
                 bail!("cannot read a trace from a terminal. Pipe one in, or name a file");
@@ -32,7 +32,7 @@ impl Source {
             (Box::new(file), size)
         };
         let read = || Reader::new(unpacked(progress.counting(input))?);
-        Ok(Source { reader: read().with_context(|| format!("cannot read {}", path.display()))?, size })
+        Ok(TraceStream { reader: read().with_context(|| format!("cannot read {}", path.display()))?, size })
     }
 }
 
@@ -63,13 +63,13 @@ fn first_bytes(input: &mut impl Read, count: usize) -> io::Result<Vec<u8>> {
 fn unpacked(mut input: impl Read + 'static) -> io::Result<Box<dyn Read>> {
     let start = first_bytes(&mut input, GZIP.len())?;
     let (is_packed, whole) = (start == GZIP, Cursor::new(start).chain(input));
-    Ok(if is_packed { Box::new(Salvaged(Some(MultiGzDecoder::new(whole)))) } else { Box::new(whole) })
+    Ok(if is_packed { Box::new(UntilDamage(Some(MultiGzDecoder::new(whole)))) } else { Box::new(whole) })
 }
 
-/// Ends where a compressed stream is cut or damaged, so that it reads as a cut trace.
-struct Salvaged<R>(Option<R>);
+/// A decompressor that ends where its stream is cut or damaged, so that the result reads as a cut trace.
+struct UntilDamage<R>(Option<R>);
 
-impl<R: Read> Read for Salvaged<R> {
+impl<R: Read> Read for UntilDamage<R> {
     fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
         match self.0.as_mut().map_or(Ok(0), |input| input.read(buffer)) {
             Err(error) if error.raw_os_error().is_none() => {

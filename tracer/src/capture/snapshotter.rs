@@ -4,24 +4,32 @@ use std::sync::Arc;
 use std::sync::mpsc::{self, Receiver, Sender};
 use std::time::{Duration, Instant};
 
-use cuspy_probes::{Helper, Refusal, Sampled, Sampler, SeenThread};
+use cuspy_format::recording::Refusal;
+use cuspy_probes::{Helper, Sampled, Sampler, SeenThread};
 
 use crate::event::{Fact, Nanos};
 use crate::snapshot::{self, Detail, Inspector, Part, Reason, Request, Seen};
 
-/// The first snapshot of a large program reads its symbols, and a helper that is killed loses them again.
+/// The first snapshot of a large program has to read its symbols. A shorter deadline would kill the inspector during
+/// that, every time.
 const DEADLINE: Duration = Duration::from_secs(5);
 
-/// A process, how long its snapshot took, and the snapshot unless the process was gone.
-pub type Taken = (u32, Nanos, Option<Fact>);
-
-pub struct Observer {
-    requests: Sender<(u32, Vec<u32>)>,
-    results: Receiver<Taken>,
-    collected: Vec<Taken>,
+/// The answer to one request.
+pub struct SnapshotResult {
+    pub pid: u32,
+    /// How long the snapshot took.
+    pub took: Nanos,
+    /// None if the process has ended.
+    pub fact: Option<Fact>,
 }
 
-impl Observer {
+pub struct Snapshotter {
+    requests: Sender<(u32, Vec<u32>)>,
+    results: Receiver<SnapshotResult>,
+    collected: Vec<SnapshotResult>,
+}
+
+impl Snapshotter {
     /// `origin` is the monotonic time at which the trace began.
     pub fn new(helper: &Helper, sampler: Sampler, origin: u64) -> Self {
         let ((requests, pids), (done, results)) = (mpsc::channel::<(u32, Vec<u32>)>(), mpsc::channel());
@@ -31,15 +39,16 @@ impl Observer {
             for (pid, calling) in pids {
                 let began = Instant::now();
                 let fact = take(&mut inspector, &sampler, pid, &calling, origin);
-                if done.send((pid, began.elapsed().as_nanos() as Nanos, fact)).is_err() {
+                if done.send(SnapshotResult { pid, took: began.elapsed().as_nanos() as Nanos, fact }).is_err()
+                {
                     return;
                 }
             }
         });
-        Observer { requests, results, collected: Vec::new() }
+        Snapshotter { requests, results, collected: Vec::new() }
     }
 
-    /// `calling` are the threads that are making CUDA calls, where a breakpoint's stop counts as a sleep.
+    /// Asks for a snapshot of `pid`. `calling` lists its threads that are making CUDA calls.
     pub fn request(&self, pid: u32, calling: Vec<u32>) {
         let _ = self.requests.send((pid, calling));
     }
@@ -49,8 +58,8 @@ impl Observer {
         self.collected.extend(self.results.try_iter());
     }
 
-    /// Hands over those set aside.
-    pub fn take(&mut self) -> Vec<Taken> {
+    /// Hands over the snapshots that `collect` has set aside.
+    pub fn take(&mut self) -> Vec<SnapshotResult> {
         std::mem::take(&mut self.collected)
     }
 }
@@ -62,7 +71,7 @@ fn take(
     calling: &[u32],
     origin: u64,
 ) -> Option<Fact> {
-    // A snapshot is dated by its oldest part: a call made after that may or may not show in it.
+    // A snapshot is dated by its start, since a call made later may or may not show in it.
     let began = cuspy_probes::clock::now_ns();
     let Sampled { threads, hijacks, unstoppable, refused } =
         sampler.sample(pid, &snapshot::running_threads(pid), |running| {
