@@ -55,9 +55,10 @@ fn damage_to_any_byte_costs_one_chunk_and_is_reported() {
     let (file, ends) = sound();
     let (first, damaged) =
         (MAGIC.len() + 4, |at: usize| [&file[..at], &[!file[at]], &file[at + 1..]].concat());
-    let starts = [first].into_iter().chain(ends.iter().copied());
+    assert!((first..ends[0]).all(|at| events(&damaged(at)).is_err()));
+    assert_each_says(&damaged(first), true, "its header is unreadable");
     // Damage to the last chunk looks like a cut.
-    for (start, &end) in starts.zip(&ends[..ends.len() - 1]) {
+    for (&start, &end) in ends.iter().zip(&ends[1..ends.len() - 1]) {
         let mut expected = events(&[&file[..start], &file[end..]].concat()).unwrap();
         expected.retain(|event| !matches!(event.as_fact(), Some(Fact::Damaged { .. })));
         for at in (start..end).step_by(size(29, 1)) {
@@ -69,7 +70,7 @@ fn damage_to_any_byte_costs_one_chunk_and_is_reported() {
         play(&damaged(start));
         assert_each_says(&damaged(start), false, "are damaged and were skipped");
     }
-    figures(format_args!("{} bytes damaged in turn, each costing one chunk", ends[ends.len() - 2] - first));
+    figures(format_args!("{} bytes damaged in turn, each costing one chunk", ends[ends.len() - 2] - ends[0]));
 }
 
 #[test]

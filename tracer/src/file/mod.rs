@@ -4,7 +4,7 @@ mod budget;
 
 use std::io::Read;
 
-pub use cuspy_format::file::{Error, MAGIC, VERSION, Writer};
+pub use cuspy_format::file::{Error, MAGIC, Skipped, Unknown, VERSION, Writer};
 
 use self::budget::{Budget, STRIDE};
 use crate::event::{Event, Header};
@@ -34,6 +34,11 @@ impl<R: Read> Reader<R> {
         self.events.header()
     }
 
+    /// What a later version has added to the trace, and this one has passed over so far.
+    pub fn skipped(&self) -> &Skipped {
+        self.events.skipped()
+    }
+
     /// Refuses a trace that has made `timeline` grow past the limits. Call it after each event is applied.
     #[inline]
     pub fn check(&mut self, timeline: &Timeline) -> Result<(), Error> {
@@ -41,7 +46,7 @@ impl<R: Read> Reader<R> {
             return Ok(());
         }
         self.next_check = self.events.unpacked_bytes() + STRIDE;
-        self.budget.look(timeline)
+        self.budget.check(timeline)
     }
 
     /// The next event, or none after the end.

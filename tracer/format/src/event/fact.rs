@@ -1,4 +1,4 @@
-//! The rare events. Traces store them as JSON: add fields and variants freely, and never rename or remove one.
+//! The rare events, which traces store as JSON. These types are closed: a new kind of fact gets a new type beside them.
 
 use std::sync::Arc;
 

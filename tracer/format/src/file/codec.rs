@@ -3,6 +3,7 @@
 use crate::catalogue::Args;
 
 use super::shape;
+use super::unknown::{FactReader, Unknown};
 use crate::event::{Event, Fact, FunctionId, Kind, NameId, Nanos, SiteId};
 
 const KIND: u8 = 0b111;
@@ -11,14 +12,18 @@ const RETURN: u8 = 1;
 const ABANDON: u8 = 2;
 const TICK: u8 = 3;
 const FACT: u8 = 4;
+/// A compact event of a later version: a type number, a length, and that many bytes.
+const EXTENSION: u8 = 5;
 const NEW_THREAD: u8 = 1 << 3;
 const HAS_ARGS: u8 = 1 << 4;
 /// A name at an entry, or a site at a return.
 const HAS_ID: u8 = 1 << 5;
 /// An entry whose return is not probed, or a return with a result other than 0.
 const UNUSUAL: u8 = 1 << 6;
+/// The event ends with data of a later version: a length, and that many bytes.
+const HAS_ATTACHMENT: u8 = 1 << 7;
 /// 146 years, which leaves the analysis room to add times without overflow.
-const MAX_TIME: Nanos = u64::MAX / 4;
+pub const MAX_TIME: Nanos = u64::MAX / 4;
 
 /// What the writer and the reader of a chunk both remember.
 #[derive(Default)]
@@ -30,6 +35,15 @@ pub struct Codec {
     values: Vec<(u64, [u64; Args::CAPACITY])>,
     /// The limit that a fact passed, if that is why it could not be decoded.
     pub excess: Option<&'static str>,
+    pub facts: FactReader,
+}
+
+/// What [`Codec::decode`] found.
+#[derive(PartialEq)]
+pub enum Decoded {
+    Event,
+    /// Something that only a later version knows.
+    Skipped,
 }
 
 fn put(out: &mut Vec<u8>, mut value: u64) {
@@ -133,16 +147,18 @@ impl Codec {
                 let json = serde_json::to_vec(fact).expect("facts have only strings as keys");
                 put(out, json.len() as u64);
                 out.extend(&json);
-                return shape::check(&json).is_ok();
+                if shape::check(&json).is_err() || !has_possible_times(fact) {
+                    return false;
+                }
             }
             _ => {}
         }
-        true
+        event.time < MAX_TIME
     }
 
     /// None if the bytes make no sense.
     #[inline]
-    pub fn decode(&mut self, input: &mut &[u8], event: &mut Event) -> Option<()> {
+    pub fn decode(&mut self, input: &mut &[u8], event: &mut Event) -> Option<Decoded> {
         let tag = *input.split_off_first()?;
         event.time = take_step(input, &mut self.time).filter(|&time| time < MAX_TIME)?;
         if tag & NEW_THREAD != 0 {
@@ -159,13 +175,10 @@ impl Codec {
             }
             ABANDON => Kind::Abandon { function: FunctionId(take_as(input)?) },
             TICK => Kind::Tick,
-            FACT => {
-                let len = take_as(input)?;
-                Kind::Fact(self.decode_fact(input.split_off(..len)?)?)
-            }
+            FACT | EXTENSION => return self.decode_rare(input, tag, event),
             _ => return None,
         };
-        // Arguments are written where they stay: moving them right after would stall the processor.
+        // The arguments are decoded in place. Copying them right after they are written would stall the processor.
         match &mut event.kind {
             Kind::Enter { function, args, name, .. } => {
                 *name = self.decode_call(input, tag, *function, args)?.map(NameId);
@@ -176,7 +189,10 @@ impl Codec {
             }
             _ => {}
         }
-        Some(())
+        if tag & HAS_ATTACHMENT != 0 {
+            self.skip_attachment(input)?;
+        }
+        Some(Decoded::Event)
     }
 
     /// Fills in the arguments, and gives the id that may follow them.
@@ -190,7 +206,7 @@ impl Codec {
     ) -> Option<Option<u32>> {
         if tag & HAS_ARGS != 0 {
             let (present, values) = (take_as(input)?, self.values(function));
-            // With a copy, the position can stay in a register.
+            // Reading from a local copy of the slice lets the compiler keep the position in a register.
             let mut rest = *input;
             args.fill(present, |index| take_step(&mut rest, values.get_mut(index)?))?;
             *input = rest;
@@ -198,13 +214,40 @@ impl Codec {
         if tag & HAS_ID != 0 { take_as(input).map(Some) } else { Some(None) }
     }
 
-    /// One that makes no sense, or is of a type that this version does not know, costs only itself.
     #[cold]
-    fn decode_fact(&mut self, json: &[u8]) -> Option<Box<Fact>> {
-        shape::check(json).map_err(|limit| self.excess = Some(limit)).ok()?;
-        let fact = serde_json::from_slice(json).ok().filter(has_possible_times);
-        Some(Box::new(fact.unwrap_or(Fact::Damaged { bytes: json.len() as u64 })))
+    fn skip_attachment(&mut self, input: &mut &[u8]) -> Option<()> {
+        take_bytes(input)?;
+        self.facts.skipped.note(Unknown::Attachment);
+        Some(())
     }
+
+    /// A fact or an extension. Both state their length, so reading goes on after one that is not understood.
+    #[cold]
+    fn decode_rare(&mut self, input: &mut &[u8], tag: u8, event: &mut Event) -> Option<Decoded> {
+        let fact = if tag & KIND == EXTENSION {
+            let number = take(input)?;
+            take_bytes(input)?;
+            self.facts.skipped.note(Unknown::Extension(number));
+            None
+        } else {
+            let json = take_bytes(input)?;
+            shape::check(json).map_err(|limit| self.excess = Some(limit)).ok()?;
+            let damage = Fact::Damaged { bytes: json.len() as u64 };
+            self.facts.read(json).map(|fact| if has_possible_times(&fact) { fact } else { damage })
+        };
+        if tag & HAS_ATTACHMENT != 0 {
+            self.skip_attachment(input)?;
+        }
+        let Some(fact) = fact else { return Some(Decoded::Skipped) };
+        event.kind = Kind::Fact(Box::new(fact));
+        Some(Decoded::Event)
+    }
+}
+
+/// A length, and that many bytes.
+fn take_bytes<'a>(input: &mut &'a [u8]) -> Option<&'a [u8]> {
+    let len = take_as(input)?;
+    input.split_off(..len)
 }
 
 fn has_possible_times(fact: &Fact) -> bool {

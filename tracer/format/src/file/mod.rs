@@ -2,15 +2,19 @@
 
 mod chunk;
 mod codec;
+#[cfg(test)]
+mod later_tests;
 mod reader;
 mod shape;
 #[cfg(test)]
 mod tests;
+pub(crate) mod unknown;
 mod writer;
 
 use std::io;
 
 pub use reader::Reader;
+pub use unknown::{Skipped, Unknown};
 pub use writer::Writer;
 
 /// The first bytes of every trace. The odd ones show when a transfer has treated it as text.
@@ -30,7 +34,9 @@ pub enum Error {
     Foreign(&'static str),
     #[error("it is in trace format {0}, and this cuspy reads formats up to {VERSION}. Use a newer cuspy")]
     Newer(u32),
-    #[error("it ends before its header does, so it holds no events. Record or copy it again")]
+    #[error(
+        "it ends before its header does, or its header is damaged, so it holds no events. Record or copy it again"
+    )]
     NoHeader,
     #[error("it holds more than {0}, which no recording does. It is damaged or was made by something else")]
     Excessive(&'static str),

@@ -1,8 +1,10 @@
 //! Reads a trace, and as much of a cut or damaged one as is sound.
 
-use std::io::Read;
+use std::io::{self, Read};
 
-use super::{Error, MAGIC, VERSION, chunk::Chunks, codec::Codec, shape};
+use super::chunk::Chunks;
+use super::codec::{Codec, Decoded};
+use super::{Error, MAGIC, Skipped, VERSION, shape, unknown};
 use crate::event::{Ending, Event, Fact, Header, Nanos};
 
 /// Reads the events of a trace. The last is always [`Fact::End`], and damage shows as [`Fact::Damaged`].
@@ -16,6 +18,8 @@ pub struct Reader<R> {
     before: u64,
     /// Bytes passed over and not yet reported.
     damaged: u64,
+    /// An event that was read, and comes after the blind spot that it gave rise to.
+    held_back: Option<Event>,
     time: Nanos,
     ended: bool,
 }
@@ -39,19 +43,24 @@ impl<R: Read> Reader<R> {
         if !chunks.next(&mut contents)? {
             return Err(Error::NoHeader);
         }
-        // If the header is what was damaged, this chunk holds events already.
-        let (damaged, header) = (chunks.skipped, parse_header(&contents)?);
-        let position = if header.is_some() { contents.len() } else { 0 };
-        let mut header = header.unwrap_or_default();
+        if chunks.skipped > 0 {
+            return Err(unreadable_header("its checksum is wrong"));
+        }
+        shape::check(&contents).map_err(Error::Excessive)?;
+        let mut codec = Codec::default();
+        let mut header = unknown::read_header(&contents, &mut codec.facts.skipped)
+            .map_err(|error| unreadable_header(&error.to_string()))?;
+        contents.clear();
         header.stall_ns = header.stall_ns.clamp(1, u64::MAX / 8);
         Ok(Reader {
             chunks,
             header,
-            codec: Codec::default(),
+            codec,
             contents,
-            position,
+            position: 0,
             before: 0,
-            damaged,
+            damaged: 0,
+            held_back: None,
             time: 0,
             ended: false,
         })
@@ -60,6 +69,11 @@ impl<R: Read> Reader<R> {
     /// What holds for the whole trace.
     pub fn header(&self) -> &Header {
         &self.header
+    }
+
+    /// What a later version has added to the trace, and this one has passed over so far.
+    pub fn skipped(&self) -> &Skipped {
+        &self.codec.facts.skipped
     }
 
     /// How many bytes of events have been read, unpacked.
@@ -78,6 +92,12 @@ impl<R: Read> Reader<R> {
     #[inline]
     pub fn read_into(&mut self, event: &mut Event) -> Result<bool, Error> {
         while !self.ended {
+            if self.codec.facts.has_partly_known_functions()
+                && let Some(held_back) = self.held_back.take()
+            {
+                *event = held_back;
+                return Ok(true);
+            }
             if self.damaged > 0 {
                 *event =
                     Event::fact(self.time, 0, 0, Fact::Damaged { bytes: std::mem::take(&mut self.damaged) });
@@ -93,9 +113,17 @@ impl<R: Read> Reader<R> {
                 }
                 self.codec.reset();
                 self.damaged = self.chunks.skipped;
-            } else if self.codec.decode(&mut rest, event).is_some() {
+            } else if let Some(decoded) = self.codec.decode(&mut rest, event) {
                 self.position = self.contents.len() - rest.len();
                 self.time = self.time.max(event.time);
+                if decoded == Decoded::Skipped {
+                    continue;
+                }
+                if self.codec.facts.has_partly_known_functions()
+                    && let Some(blind) = self.codec.facts.adjust(event)
+                {
+                    self.held_back = Some(std::mem::replace(event, blind));
+                }
                 self.ended = matches!(event.as_fact(), Some(Fact::End(_)));
                 return Ok(true);
             } else if let Some(limit) = self.codec.excess {
@@ -109,12 +137,14 @@ impl<R: Read> Reader<R> {
     }
 }
 
-fn parse_header(contents: &[u8]) -> Result<Option<Header>, Error> {
-    if !contents.trim_ascii_start().starts_with(b"{") {
-        return Ok(None);
-    }
-    shape::check(contents).map_err(Error::Excessive)?;
-    Ok(serde_json::from_slice(contents).ok())
+/// Without its header, a trace would be judged by the wrong threshold and the wrong set of calls.
+fn unreadable_header(why: &str) -> Error {
+    let why: String = why.chars().take(200).collect();
+    let message = format!(
+        "its header is unreadable ({}), and its events cannot be judged without that. Copy or record it again",
+        crate::text::clean(&why)
+    );
+    io::Error::new(io::ErrorKind::InvalidData, message).into()
 }
 
 /// What a file that is no trace seems to be.

@@ -19,6 +19,12 @@ fn write(chunks: &[Vec<Event>]) -> (Vec<u8>, Vec<usize>) {
     (std::fs::read(file.path()).unwrap(), ends)
 }
 
+/// A file with this header and one chunk of these contents.
+pub(super) fn raw_file(header: &[u8], contents: &[u8]) -> Vec<u8> {
+    let pack = |bytes| chunk::pack(&mut zstd::bulk::Compressor::new(1).unwrap(), bytes).unwrap();
+    [&MAGIC[..], &VERSION.to_le_bytes(), &pack(header), &pack(contents)].concat()
+}
+
 fn read(bytes: &[u8]) -> Result<Vec<Event>, Error> {
     let mut reader = Reader::new(bytes)?;
     std::iter::from_fn(|| reader.next_event().transpose()).collect()
@@ -125,11 +131,13 @@ fn a_damaged_chunk_is_skipped_and_later_ones_still_have_their_functions() {
 }
 
 #[test]
-fn a_damaged_header_costs_no_event() {
-    let chunks = three_chunks();
-    let (mut bytes, ends) = write(&chunks);
+fn an_unreadable_header_is_refused() {
+    let (mut bytes, ends) = write(&three_chunks());
     bytes[ends[0] - 1] ^= 1;
-    assert_eq!(calls(&read(&bytes).unwrap()), calls(&chunks.concat()));
+    let malformed = [&b"[]"[..], b"{", br#"{"stall_ns":"long"}"#, br#"{"backend":7}"#, &[3, 0]];
+    for file in malformed.map(|header| raw_file(header, &[])).into_iter().chain([bytes]) {
+        assert!(read(&file).unwrap_err().to_string().contains("its header is unreadable"));
+    }
 }
 
 #[test]
@@ -150,17 +158,25 @@ fn a_file_of_false_markers_is_given_up_on() {
 }
 
 #[test]
-fn a_fact_of_an_unknown_type_costs_only_itself() {
-    let mut bytes = write(&[]).0;
-    let contents = [&[4, 0, 11][..], br#"{"novel":1}"#, &[3, 2]].concat();
-    bytes.extend(chunk::pack(&mut zstd::bulk::Compressor::new(1).unwrap(), &contents).unwrap());
-    let events = read(&bytes).unwrap();
-    assert_eq!((events[0].as_fact(), &events[1].kind), (Some(&Fact::Damaged { bytes: 11 }), &Kind::Tick));
-}
-
-#[test]
 fn a_writer_marks_as_lost_what_no_reader_would_take() {
     let name = |len| Event::fact(1, 2, 3, Fact::ThreadName("a".repeat(len)));
     let events = read(&write(&[vec![name(1), name(2 << 20), name(3)]]).0).unwrap();
     assert_eq!(events[..3], [name(1), Event::fact(1, 2, 3, Fact::Lost { count: 1 }), name(3)]);
+}
+
+#[test]
+fn a_writer_produces_no_time_and_no_header_that_a_reader_refuses() {
+    let blind = Fact::Blind {
+        from: None,
+        until: Some(u64::MAX),
+        why: crate::recording::Blindness::ProbesLate,
+        detail: String::new(),
+    };
+    let late = Event { time: u64::MAX, pid: 2, tid: 3, kind: Kind::Tick };
+    let events = read(&write(&[vec![Event::fact(1, 2, 3, blind), late]]).0).unwrap();
+    let facts: Vec<_> = events.iter().filter_map(Event::as_fact).collect();
+    assert_eq!(facts, [&Fact::Lost { count: 1 }, &Fact::Lost { count: 1 }, &Fact::End(Ending::Cut)]);
+
+    let crowded = Header { roots: (0..100_000).collect(), ..Header::default() };
+    assert!(Writer::new(Vec::new(), &crowded).err().unwrap().to_string().contains("65,536"));
 }

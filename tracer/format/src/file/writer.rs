@@ -4,7 +4,8 @@ use std::io::{self, Write};
 
 use rustc_hash::{FxHashMap, FxHashSet};
 
-use super::{MAGIC, VERSION, chunk, codec::Codec};
+use super::codec::{Codec, MAX_TIME};
+use super::{MAGIC, VERSION, chunk, shape};
 use crate::event::{Event, Fact, Function, FunctionId, Header, Kind, Nanos};
 
 /// A chunk is written once it holds this much...
@@ -25,28 +26,37 @@ pub struct Writer<W> {
 }
 
 impl<W: Write> Writer<W> {
-    /// Writes the header. `output` needs no buffer: it is given whole chunks.
+    /// Writes the header, or fails if no reader would take it. `output` needs no buffer: it is given whole chunks.
     pub fn new(mut output: W, header: &Header) -> io::Result<Self> {
         let mut compressor = zstd::bulk::Compressor::new(1)?;
-        let header = chunk::pack(&mut compressor, &serde_json::to_vec(header)?)?;
+        let header = serde_json::to_vec(header)?;
+        let size = if header.len() > chunk::MAX_LEN { Err("32 MiB") } else { shape::check(&header) };
+        size.map_err(|limit| {
+            io::Error::new(
+                io::ErrorKind::InvalidInput,
+                format!("a trace's header cannot hold more than {limit}"),
+            )
+        })?;
+        let header = chunk::pack(&mut compressor, &header)?;
         output.write_all(&[&MAGIC[..], &VERSION.to_le_bytes(), &header].concat())?;
         let (codec, functions, defined) = Default::default();
         Ok(Writer { output, compressor, codec, chunk: Vec::new(), chunk_began: 0, functions, defined })
     }
 
-    /// Adds an event. [`Fact::End`] completes the file.
+    /// Adds an event. [`Fact::End`] completes the file. An event that no reader would take is written as [`Fact::Lost`].
     pub fn write(&mut self, event: &Event) -> io::Result<()> {
         if self.chunk.is_empty() {
             self.chunk_began = event.time;
         }
-        let mut due = false;
+        let (before, mut is_readable, mut due) = (self.chunk.len(), true, false);
         match &event.kind {
             Kind::Enter { function, .. } | Kind::Return { function, .. } | Kind::Abandon { function } => {
                 if let Some(function) =
                     self.defined.insert(*function).then(|| self.functions.get(function)).flatten()
                 {
                     let fact = Fact::Function(function.clone());
-                    self.codec.encode(&Event::fact(event.time, event.pid, event.tid, fact), &mut self.chunk);
+                    let definition = Event::fact(event.time, event.pid, event.tid, fact);
+                    is_readable = self.codec.encode(&definition, &mut self.chunk);
                 }
             }
             Kind::Tick => due = event.time.saturating_sub(self.chunk_began) >= CHUNK_AGE,
@@ -59,12 +69,12 @@ impl<W: Write> Writer<W> {
                 _ => {}
             },
         }
-        let before = self.chunk.len();
-        if !self.codec.encode(event, &mut self.chunk) || self.chunk.len() > chunk::MAX_LEN {
+        if !is_readable || !self.codec.encode(event, &mut self.chunk) || self.chunk.len() > chunk::MAX_LEN {
             // No reader would take it. What came before it is kept, and the gap is marked.
             self.chunk.truncate(before);
             self.flush()?;
-            return self.write(&Event::fact(event.time, event.pid, event.tid, Fact::Lost { count: 1 }));
+            let time = event.time.min(MAX_TIME - 1);
+            return self.write(&Event::fact(time, event.pid, event.tid, Fact::Lost { count: 1 }));
         }
         if due || self.chunk.len() >= CHUNK_TARGET { self.flush() } else { Ok(()) }
     }

@@ -19,6 +19,7 @@ use std::ops::Range;
 
 use serde::{Deserialize, Serialize};
 
+use crate::file::unknown::or_default;
 use crate::is_default;
 
 pub use calls::InFlight;
@@ -48,6 +49,7 @@ pub struct Snapshot {
     /// `CLOCK_MONOTONIC` when the reading began.
     pub time_ns: u64,
     /// How much was asked for.
+    #[serde(deserialize_with = "or_default")]
     pub detail: Detail,
     /// The main thread first, then by id. Empty only if the deadline passed before anything was read.
     #[serde(skip_serializing_if = "is_default")]

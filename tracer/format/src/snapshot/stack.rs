@@ -16,7 +16,7 @@ pub struct Stack {
 }
 
 /// One function in progress.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 #[serde(tag = "kind", rename_all = "snake_case")]
 pub enum StackFrame {
     /// Machine code.

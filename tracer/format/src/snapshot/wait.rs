@@ -5,6 +5,7 @@ use std::net::SocketAddr;
 use serde::{Deserialize, Serialize};
 
 use super::Peer;
+use crate::file::unknown::or_default;
 use crate::is_default;
 
 /// A system call in progress.
@@ -17,6 +18,7 @@ pub struct Wait {
     #[serde(skip_serializing_if = "is_default")]
     pub timed: bool,
     /// What its arguments refer to.
+    #[serde(deserialize_with = "or_default")]
     pub on: WaitOn,
 }
 
@@ -168,6 +170,7 @@ pub struct Descriptor {
     /// What the thread wants of it.
     pub direction: Direction,
     /// What it refers to.
+    #[serde(deserialize_with = "or_default")]
     pub object: Object,
     /// The processes at the other end of a pipe or a socket, which may include this one.
     /// Read with [`super::Detail::Stacks`] only.
