@@ -94,17 +94,28 @@ fn assert_count_refused(phrase: &str, [quick, full]: [u32; 2], file: impl Fn(u32
     }
 }
 
+/// The timeline sums up past its limits, so only a cap on memory makes a reader refuse these.
 #[test]
 fn too_many_blocks_or_streams() {
     let (malloc, launch) = (Caller::new(0, "cudaMalloc"), Caller::new(1, "cudaLaunchKernel"));
-    assert_count_refused("3,000,000 live allocations", [600_000, 3_400_000], |count| {
+    let blocks = |count| {
         repeated(&[&malloc], count, |id| {
             (1, 1, [malloc.enter(&[(Role::Address, id.into())]), malloc.leave()])
         })
-    });
-    assert_count_refused("524,288 streams", [200_000, 700_000], |count| {
+    };
+    let streams = |count| {
         repeated(&[&launch], count, |id| (1, 1, [launch.enter(&[(Role::Stream, id.into())]), launch.leave()]))
-    });
+    };
+    assert_refused(&blocks(900_000), 160, &READERS[..1], "of memory");
+    assert_refused(&streams(200_000), 160, &READERS[..1], "of memory");
+    if cuspy_tests::stress::is_on() {
+        for (file, phrase) in
+            [(blocks(3_400_000), "too many live allocations"), (streams(700_000), "too many streams")]
+        {
+            let output = run_capped(&file, 4608, READERS[0]);
+            assert!(output.status.code() != Some(1) && shown(&output).contains(phrase), "{}", shown(&output));
+        }
+    }
 }
 
 #[test]

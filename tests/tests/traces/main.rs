@@ -4,6 +4,7 @@ mod checkpoints;
 mod damage;
 mod fixtures;
 mod fuzz;
+mod later;
 mod limits;
 mod links;
 mod mutate;

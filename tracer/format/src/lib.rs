@@ -6,6 +6,8 @@
 //! This crate knows nothing of how calls are caught or how a process is inspected, so it builds on any host.
 
 pub mod catalogue;
+#[doc(hidden)]
+pub mod checkpoint;
 pub mod event;
 pub mod file;
 pub mod gpu;

@@ -1,4 +1,6 @@
 //! Limits on what a whole trace makes its reader keep. A file of kilobytes can unpack to gigabytes of events.
+//!
+//! Allocations, streams and queued work need no limit here, since the timeline sums those up.
 
 use std::fs::File;
 use std::os::unix::fs::FileExt;
@@ -8,19 +10,17 @@ use nix::sys::resource::{Resource, getrlimit};
 use super::Error;
 use crate::timeline::{Process, Timeline};
 
-/// Memory is looked at after this many bytes of events. They cannot add more than some tens of MiB.
+/// Memory is checked after this many bytes of events. They cannot add more than some tens of MiB.
 pub const STRIDE: u64 = 64 << 10;
-/// Counting takes longer, and is done at one look in this many.
-const LOOKS_PER_COUNT: u64 = 16;
+/// Counting takes longer, and is done at one check in this many.
+const CHECKS_PER_COUNT: u64 = 16;
 const MAX_MEMORY: u64 = 1 << 30;
 
 type Count = fn(&Timeline) -> usize;
 
-const COUNTS: [(Count, usize, &str); 6] = [
+const COUNTS: [(Count, usize, &str); 4] = [
     (|it| sum(it, |_| 1), 1 << 16, "65,536 processes at once"),
     (|it| sum(it, |process| process.threads.len()), 1 << 17, "131,072 threads at once"),
-    (|it| sum(it, |process| process.ledger.blocks().size_hint().0), 3_000_000, "3,000,000 live allocations"),
-    (|it| sum(it, |process| process.streams.count()), 1 << 19, "524,288 streams at once"),
     (|it| it.dictionary.name_count(), 1 << 21, "2,097,152 names"),
     (|it| it.dictionary.site_count(), 1 << 18, "262,144 call sites"),
 ];
@@ -31,7 +31,7 @@ fn sum(timeline: &Timeline, count: fn(&Process) -> usize) -> usize {
 
 #[derive(Default)]
 pub struct Budget {
-    looks: u64,
+    checks: u64,
     memory: Option<Memory>,
 }
 
@@ -44,13 +44,13 @@ struct Memory {
 
 impl Budget {
     #[cold]
-    pub fn look(&mut self, timeline: &Timeline) -> Result<(), Error> {
-        if self.looks == 0 {
+    pub fn check(&mut self, timeline: &Timeline) -> Result<(), Error> {
+        if self.checks == 0 {
             self.memory = Memory::begin();
         }
-        self.looks += 1;
+        self.checks += 1;
         let spent = self.memory.as_ref().filter(|memory| memory.is_spent(timeline.bytes_to_come()));
-        if (self.looks.is_multiple_of(LOOKS_PER_COUNT) || spent.is_some() || timeline.ending.is_some())
+        if (self.checks.is_multiple_of(CHECKS_PER_COUNT) || spent.is_some() || timeline.ending.is_some())
             && let Some((.., words)) = COUNTS.into_iter().find(|(count, limit, _)| count(timeline) > *limit)
         {
             return Err(Error::Excessive(words));

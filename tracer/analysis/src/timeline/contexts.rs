@@ -1,29 +1,15 @@
 //! Which device and context each thread's calls refer to. Most calls do not say.
 
+use cuspy_format::checkpoint::{self as stored, Scope};
 use rustc_hash::FxHashMap;
-use serde::{Deserialize, Serialize};
 
-/// The owner of memory and streams.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, PartialOrd, Ord, Serialize, Deserialize)]
-#[serde(default)]
-pub struct Scope {
-    /// The device, unless it was chosen before cuspy came.
-    pub device: Option<u32>,
-    /// The context, or 0 for the device's primary one.
-    pub context: u64,
-}
-
-impl Scope {
-    pub(super) fn primary(device: u64) -> Self {
-        Scope { device: device.try_into().ok(), context: 0 }
-    }
-}
+use super::checkpoint::Checkpointed;
 
 /// A thread's stack of contexts.
-#[derive(Debug, Default, Serialize, Deserialize)]
-pub(super) struct Current(Vec<Scope>);
+#[derive(Debug, Default)]
+pub(super) struct ContextStack(pub Vec<Scope>);
 
-impl Current {
+impl ContextStack {
     pub fn set(&mut self, scope: Scope) {
         self.0.pop();
         self.0.push(scope);
@@ -46,7 +32,7 @@ impl Current {
     }
 }
 
-#[derive(Debug, Serialize, Deserialize)]
+#[derive(Debug)]
 pub(super) struct Contexts {
     /// Whether every call was seen, so that a thread that chose no device has device 0.
     from_start: bool,
@@ -60,13 +46,13 @@ impl Contexts {
     }
 
     #[inline]
-    pub fn of_thread(&self, current: &Current) -> Scope {
+    pub fn of_thread(&self, current: &ContextStack) -> Scope {
         current.0.last().copied().unwrap_or(Scope { device: self.from_start.then_some(0), context: 0 })
     }
 
-    /// A context that was never seen to be made is taken for a primary one, as nearly all are. The runtime
-    /// gets hold of those by ways that cannot be traced.
-    pub fn of_handle(&self, context: u64, current: &Current) -> Scope {
+    /// A context whose creation was not seen is assumed to be a primary context, as nearly all are: the runtime
+    /// obtains primary contexts without a call that can be traced.
+    pub fn of_handle(&self, context: u64, current: &ContextStack) -> Scope {
         self.known.get(&context).copied().unwrap_or(Scope { context: 0, ..self.of_thread(current) })
     }
 
@@ -91,5 +77,23 @@ impl Contexts {
         let last = *count == 1 && self.from_start;
         *count = count.saturating_sub(1);
         last
+    }
+}
+
+impl Checkpointed for Contexts {
+    type Stored = stored::Contexts;
+
+    fn save(&self) -> Self::Stored {
+        let Self { from_start, known, retained } = self;
+        stored::Contexts {
+            from_start: *from_start,
+            known: known.iter().map(|(&key, &value)| (key, value)).collect(),
+            retained: retained.iter().map(|(&key, &value)| (key, value)).collect(),
+        }
+    }
+
+    fn restore(saved: Self::Stored) -> Self {
+        let stored::Contexts { from_start, known, retained } = saved;
+        Self { from_start, known: known.into_iter().collect(), retained: retained.into_iter().collect() }
     }
 }

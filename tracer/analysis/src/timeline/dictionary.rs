@@ -1,14 +1,14 @@
 //! What the ids in events stand for.
 
 use std::cell::OnceCell;
-use std::sync::LazyLock;
+use std::sync::{Arc, LazyLock};
 
 use cuspy_demangle as demangle;
 use cuspy_format::catalogue::{Api, Call, Op, Role};
-use rustc_hash::FxHashMap;
+use rustc_hash::{FxHashMap, FxHashSet};
 
 use cuspy_format::event::{Fact, Function, FunctionId, NameId, SiteId};
-use cuspy_format::snapshot::Stack;
+use cuspy_format::snapshot::{Stack, StackFrame};
 
 /// A kernel's name, or another string that a call was given.
 #[derive(Debug)]
@@ -33,12 +33,29 @@ impl Name {
     }
 }
 
+/// A call site. Deep stacks share nearly all their frames, so each distinct frame is stored once.
+struct Site {
+    frames: Box<[Arc<StackFrame>]>,
+    complete: bool,
+    unpacked: OnceCell<Box<Stack>>,
+}
+
+impl Site {
+    fn unpack(&self) -> Stack {
+        Stack {
+            frames: self.frames.iter().map(|frame| StackFrame::clone(frame)).collect(),
+            complete: self.complete,
+        }
+    }
+}
+
 /// The definitions seen so far.
 #[derive(Default)]
 pub struct Dictionary {
     functions: Vec<Option<Function>>,
     names: FxHashMap<NameId, Name>,
-    sites: FxHashMap<SiteId, Stack>,
+    sites: FxHashMap<SiteId, Site>,
+    frames: FxHashSet<Arc<StackFrame>>,
 }
 
 impl Dictionary {
@@ -48,7 +65,7 @@ impl Dictionary {
                 let index = usize::from(function.id.0);
                 self.functions.resize(self.functions.len().max(index + 1), None);
                 let function = self.functions[index].get_or_insert_with(|| function.clone());
-                // So that every listing and export shows it with the arguments.
+                // As a role, the sequence number shows in every listing and export with the other arguments.
                 if matches!(function.op, Op::Collective(_)) && !function.roles.contains(&Role::Sequence) {
                     function.roles.push(Role::Sequence);
                 }
@@ -57,22 +74,38 @@ impl Dictionary {
                 let (full, short) = Default::default();
                 self.names.insert(*id, Name { text: text.clone(), inferred: *inferred, full, short });
             }
-            Fact::Site { id, stack } => drop(self.sites.insert(*id, stack.clone())),
+            Fact::Site { id, stack } => {
+                let frames = stack.frames.iter().map(|frame| self.share(frame)).collect();
+                self.sites.insert(*id, Site { frames, complete: stack.complete, unpacked: OnceCell::new() });
+            }
             _ => {}
         }
     }
 
+    fn share(&mut self, frame: &StackFrame) -> Arc<StackFrame> {
+        self.frames.get(frame).cloned().unwrap_or_else(|| {
+            let shared = Arc::new(frame.clone());
+            self.frames.insert(shared.clone());
+            shared
+        })
+    }
+
     pub(super) fn forget(&mut self, names: &[NameId], sites: &[SiteId]) {
         names.iter().for_each(|id| drop(self.names.remove(id)));
-        sites.iter().for_each(|id| drop(self.sites.remove(id)));
+        for frame in sites.iter().filter_map(|id| self.sites.remove(id)).flat_map(|site| site.frames) {
+            // The other reference is the set's.
+            if Arc::strong_count(&frame) == 2 {
+                self.frames.remove(&frame);
+            }
+        }
     }
 
     /// The facts that make an empty dictionary into this one.
     pub(super) fn definitions(&self) -> impl Iterator<Item = Fact> {
-        let Dictionary { functions, names, sites } = self;
+        let Dictionary { functions, names, sites, frames: _ } = self;
         let name =
             |(&id, name): (_, &Name)| Fact::Name { id, text: name.text.clone(), inferred: name.inferred };
-        let site = |(&id, stack): (_, &Stack)| Fact::Site { id, stack: stack.clone() };
+        let site = |(&id, site): (_, &Site)| Fact::Site { id, stack: site.unpack() };
         let functions = functions.iter().flatten().cloned().map(Fact::Function);
         functions.chain(names.iter().map(name)).chain(sites.iter().map(site))
     }
@@ -80,6 +113,11 @@ impl Dictionary {
     /// The names and the call sites that are defined.
     pub fn ids(&self) -> (impl Iterator<Item = NameId>, impl Iterator<Item = SiteId>) {
         (self.names.keys().copied(), self.sites.keys().copied())
+    }
+
+    #[cfg(test)]
+    pub(super) fn frame_count(&self) -> usize {
+        self.frames.len()
     }
 
     /// How many names are defined.
@@ -98,8 +136,8 @@ impl Dictionary {
         self.functions.get(usize::from(id.0))?.as_ref()
     }
 
-    /// The function of a call in the timeline, which takes no call of an undefined one. Only a checkpoint
-    /// after damage can hold such a call.
+    /// The function of a call in the timeline. If a checkpoint has a call whose definition was in a damaged part of the
+    /// file, a stand-in is given.
     #[inline]
     pub fn function(&self, id: FunctionId) -> &Function {
         static UNDEFINED: LazyLock<Function> = LazyLock::new(|| {
@@ -113,8 +151,15 @@ impl Dictionary {
         self.names.get(&id?)
     }
 
-    /// A call site, likewise.
+    /// A call site, unless its definition was in a damaged part of the file. The stack is unpacked and then kept, so
+    /// use [`Self::read_site`] to visit many.
     pub fn site(&self, id: Option<SiteId>) -> Option<&Stack> {
-        self.sites.get(&id?)
+        let site = self.sites.get(&id?)?;
+        Some(site.unpacked.get_or_init(|| Box::new(site.unpack())))
+    }
+
+    /// A copy of a call site's stack, which is not kept.
+    pub fn read_site(&self, id: Option<SiteId>) -> Option<Stack> {
+        self.sites.get(&id?).map(Site::unpack)
     }
 }

@@ -3,10 +3,11 @@
 use std::mem::discriminant;
 
 use cuspy_format::catalogue::{Api, Args, MemoryKind, Op, Role, Transfer};
+use cuspy_format::checkpoint::{StreamKey, WaitTarget};
 
-use super::work::{Key, Target};
+use super::thread::Marks;
 use super::{
-    Block, Call, Dictionary, Frame, Outcome, Outstanding, Poll, Process, Scope, Struggle, Wanted, Work,
+    Block, Call, Dictionary, Frame, MemoryPressure, Outcome, Outstanding, Poll, Process, Scope, Wanted, Work,
 };
 use crate::MILLISECOND;
 use cuspy_format::event::{Function, Nanos};
@@ -19,7 +20,7 @@ const TO_HOST: [u64; 2] = [0, 2];
 impl Process {
     /// The work that a call in flight may be waiting for.
     pub fn waited_for(&self, tid: u32, frame: &Frame, function: &Function) -> Outstanding<'_> {
-        self.streams.outstanding(self.wanted(tid, function, &frame.args), frame.marks.0)
+        self.streams.outstanding(self.wanted(tid, function, &frame.args), frame.marks.work)
     }
 
     #[inline]
@@ -27,29 +28,24 @@ impl Process {
         self.contexts.of_thread(&self.threads[&tid].current)
     }
 
-    #[inline]
-    fn stream(&self, tid: u32, function: &Function, args: &Args) -> Key {
-        Key::new(
-            function.arg(args, Role::Stream).unwrap_or(0),
-            function.per_thread_stream,
-            self.scope(tid),
-            tid,
-        )
+    /// What a synchronise, a query or a blocking copy of thread `tid` waits for.
+    pub(super) fn wanted(&self, tid: u32, function: &Function, args: &Args) -> Wanted {
+        self.wanted_in(self.scope(tid), tid, function, args)
     }
 
-    pub(super) fn wanted(&self, tid: u32, function: &Function, args: &Args) -> Wanted {
-        Wanted(match (function.op, function.arg(args, Role::Context).filter(|&context| context != 0)) {
+    #[inline]
+    fn wanted_in(&self, scope: Scope, tid: u32, function: &Function, args: &Args) -> Wanted {
+        let value = |role| function.arg(args, role).unwrap_or(0);
+        Wanted(match function.op {
             _ if function.api == Api::OpenCl => self.opencl.target(function, args),
-            (Op::SyncStream | Op::QueryStream | Op::Copy(_) | Op::Memset(_), _) => {
-                Target::Stream(self.stream(tid, function, args))
+            Op::SyncStream | Op::QueryStream | Op::Copy(_) | Op::Memset(_) => WaitTarget::Stream(
+                StreamKey::new(value(Role::Stream), function.per_thread_stream, scope, tid),
+            ),
+            Op::SyncEvent | Op::QueryEvent => WaitTarget::Event(value(Role::Event)),
+            Op::SyncDevice if let context @ 1.. = value(Role::Context) => {
+                WaitTarget::Scope(self.contexts.of_handle(context, &self.threads[&tid].current))
             }
-            (Op::SyncEvent | Op::QueryEvent, _) => {
-                Target::Event(function.arg(args, Role::Event).unwrap_or(0))
-            }
-            (Op::SyncDevice, Some(context)) => {
-                Target::Scope(self.contexts.of_handle(context, &self.threads[&tid].current))
-            }
-            _ => Target::Scope(self.scope(tid)),
+            _ => WaitTarget::Scope(scope),
         })
     }
 
@@ -59,7 +55,8 @@ impl Process {
         call: &Call,
         function: &Function,
         dictionary: &Dictionary,
-        marks: (u64, u64),
+        marks: Marks,
+        scope: Scope,
         stall: Nanos,
     ) {
         let achieved = match call.outcome {
@@ -67,13 +64,13 @@ impl Process {
                 call.counted && self.follow_opencl(call, function, marks)
             }
             Outcome::Returned(result) if function.api.is_success(result) => {
-                call.counted && self.succeed(call, function, marks)
+                call.counted && self.succeed(call, function, marks, scope)
             }
             Outcome::Returned(result) => {
                 self.fail(call, function, dictionary, result);
                 false
             }
-            // Without results, all that shows is that the program moves on.
+            // With no result to go by, such a call shows only that the program moves on.
             Outcome::Unprobed if launches(function.op) => {
                 self.streams.last_progress = Some(call.end);
                 true
@@ -91,21 +88,20 @@ impl Process {
     }
 
     /// Says whether the call achieved something.
-    fn succeed(&mut self, call: &Call, function: &Function, (work_mark, block_mark): (u64, u64)) -> bool {
+    fn succeed(&mut self, call: &Call, function: &Function, marks: Marks, scope: Scope) -> bool {
         let Call { tid, end: time, .. } = *call;
         let arg = |role| function.arg(&call.args, role);
         let value = |role| arg(role).unwrap_or(0);
-        let scope = self.scope(tid);
         let work = || work_of(call, function);
-        let stream = || Key::new(value(Role::Stream), function.per_thread_stream, scope, tid);
+        let stream = || StreamKey::new(value(Role::Stream), function.per_thread_stream, scope, tid);
         if is_activity(function.op) || matches!(function.op, Op::CountDevices) {
             (self.has_initialised, self.troubles.no_driver) = (true, None);
         }
         match function.op {
             Op::Allocate(kind) => self.allocate(call, function, kind, scope),
             Op::Free(kind) if value(Role::Address) != 0 => {
-                self.struggle(time).frees += 1;
-                self.ledger.free(kind, value(Role::Address), block_mark, time);
+                self.memory_pressure(time).frees += 1;
+                self.ledger.free(kind, value(Role::Address), marks.block, time);
             }
             Op::Map => self.ledger.map(value(Role::Address), value(Role::Handle)),
             Op::Unmap => self.ledger.unmap(value(Role::Address), value(Role::Bytes), time),
@@ -114,7 +110,7 @@ impl Process {
             Op::Launch | Op::LaunchGraph | Op::LaunchHost | Op::Collective(_) => {
                 self.runtime_calls += u64::from(function.api == Api::Runtime);
                 self.streams.queue(stream(), scope, work());
-                self.end_struggle();
+                self.end_memory_pressure();
             }
             Op::Copy(transfer) | Op::Memset(transfer) => {
                 self.struggle.copied = self.struggle.copied.saturating_add(value(Role::Bytes));
@@ -123,42 +119,49 @@ impl Process {
                 } else if arg(Role::Direction).is_some_and(|direction| TO_HOST.contains(&direction))
                     && value(Role::Bytes) > 0
                 {
-                    self.streams.finish_copy(stream(), work_mark, time);
+                    self.streams.finish_copy(stream(), marks.work, time);
                 }
             }
             Op::WaitValue => self.streams.queue(stream(), scope, work()),
             Op::SyncDevice | Op::SyncStream | Op::SyncEvent => {
-                // Synchronising with nothing, again and again, is no progress either.
+                // A loop that keeps synchronising with no work outstanding makes no progress.
                 let may_have_waited =
                     time - call.start >= MILLISECOND || self.predates_trace() || self.has_losses;
-                return self.streams.retire(self.wanted(tid, function, &call.args), work_mark, time)
-                    || may_have_waited;
+                return self.streams.retire(
+                    self.wanted_in(scope, tid, function, &call.args),
+                    marks.work,
+                    time,
+                ) || may_have_waited;
             }
             Op::QueryStream | Op::QueryEvent => {
                 // Asking again about what is long done is no progress, unless the thread had been waiting for it.
                 let awaited = |poll: &Poll| poll.function == function.id && poll.args == call.args;
                 let was_waiting = self.threads[&tid].poll.as_ref().is_some_and(awaited);
-                return self.streams.retire(self.wanted(tid, function, &call.args), work_mark, time)
-                    || was_waiting;
+                return self.streams.retire(
+                    self.wanted_in(scope, tid, function, &call.args),
+                    marks.work,
+                    time,
+                ) || was_waiting;
             }
-            Op::RecordEvent => self.streams.record_event(value(Role::Event), stream(), work_mark),
+            Op::RecordEvent => self.streams.record_event(value(Role::Event), stream(), marks.work),
             Op::WaitEvent => self.streams.wait_for_event(stream(), scope, value(Role::Event), work()),
             Op::CreateStream => {
-                self.streams.create(stream(), scope, value(Role::Flags) & NON_BLOCKING_STREAM == 0)
+                self.streams.create(stream(), scope, value(Role::Flags) & NON_BLOCKING_STREAM == 0, time)
             }
-            Op::DestroyStream => self.streams.destroy(stream()),
-            Op::CreateEvent | Op::DestroyEvent => self.streams.forget_event(value(Role::Event)),
-            Op::BeginCapture => self.streams.begin_capture(stream(), scope),
+            Op::DestroyStream => self.streams.destroy(stream(), call.start),
+            Op::CreateEvent => self.streams.forget_event(value(Role::Event)),
+            Op::DestroyEvent => self.streams.destroy_event(value(Role::Event), marks.work),
+            Op::BeginCapture => self.streams.join_capture(stream(), scope, stream()),
             Op::EndCapture => self.streams.end_capture(stream()),
             _ => self.change_context(call, function, scope),
         }
         is_activity(function.op)
     }
 
-    /// A launch has worked, so there was memory enough.
+    /// A launch has succeeded, so the process had enough memory.
     #[inline]
-    pub(super) fn end_struggle(&mut self) {
-        self.struggle = Struggle::default();
+    pub(super) fn end_memory_pressure(&mut self) {
+        self.struggle = MemoryPressure::default();
         self.troubles.allocations.last_mut().into_iter().for_each(|failed| failed.overcome = true);
     }
 

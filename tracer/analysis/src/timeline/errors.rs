@@ -1,16 +1,17 @@
-//! What failed calls, and frees that lead to no launch, leave behind as signs of trouble.
+//! Signs of trouble in calls: errors, queries that keep failing, and frees that lead to no launch.
 
 use std::collections::BTreeMap;
 
 use cuspy_format::catalogue::{Api, Args, Op, Role};
-use serde::{Deserialize, Serialize};
+use cuspy_format::checkpoint::{self as stored, FailedAllocation, MemoryPressure};
 
-use super::{Call, Dictionary, Frame, Holding, Process, Wanted, Work};
+use super::checkpoint::Checkpointed;
+use super::{Call, Dictionary, Frame, Process, Wanted, Work};
 use crate::results;
-use cuspy_format::event::{Function, FunctionId, Nanos, SiteId};
+use cuspy_format::event::{Function, FunctionId, Nanos};
 
 /// Queries that a thread keeps making, with no progress in between.
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug)]
 pub struct Poll {
     /// When the first was made.
     pub since: Nanos,
@@ -26,49 +27,9 @@ pub struct Poll {
     pub wanted: Wanted,
 }
 
-/// What a process has done about memory since it last launched anything.
-#[derive(Clone, Debug, Default, Serialize, Deserialize)]
-#[serde(default)]
-pub struct Struggle {
-    /// When it first freed or failed to allocate.
-    pub since: Option<Nanos>,
-    /// When it last did.
-    pub last: Nanos,
-    /// Allocations that succeeded.
-    pub allocations: u64,
-    /// Allocations that failed.
-    pub failures: u64,
-    /// Frees.
-    pub frees: u64,
-    /// Bytes copied.
-    pub copied: u64,
-    /// The free and total memory that the driver last reported.
-    pub reported: Option<(u64, u64)>,
-}
-
-/// An allocation that failed for want of memory.
-#[derive(Clone, Debug, Serialize, Deserialize)]
-pub struct FailedAllocation {
-    /// The call.
-    pub call: Call,
-    /// The size wanted.
-    pub bytes: u64,
-    /// The device memory held then.
-    pub held: u64,
-    /// How much of that lost events may have freed.
-    pub uncertain: u64,
-    /// Who held most of it.
-    pub holders: Vec<(Option<SiteId>, Holding)>,
-    /// The largest allocation that had succeeded before.
-    pub largest_before: u64,
-    /// Whether an allocation or a launch has succeeded since.
-    pub overcome: bool,
-}
-
 /// The calls that failed.
-#[derive(Debug, Default, Serialize, Deserialize)]
-#[serde(default)]
-pub struct Troubles {
+#[derive(Debug, Default)]
+pub struct CallErrors {
     /// How often each outermost call gave each error.
     pub counts: BTreeMap<(FunctionId, i32), u64>,
     /// The call that first reported an error which ruins a context, and the work then not proven finished.
@@ -80,13 +41,15 @@ pub struct Troubles {
     /// How many allocations have failed in all.
     pub failed_allocations: u64,
     pub(super) largest_allocation: u64,
+    /// The device memory held when the holders of the latest failed allocation were added up.
+    holders_counted_at: u64,
 }
 
 impl Process {
-    pub(super) fn struggle(&mut self, time: Nanos) -> &mut Struggle {
+    pub(super) fn memory_pressure(&mut self, time: Nanos) -> &mut MemoryPressure {
         if self.struggle.since.is_none() {
             let (since, reported) = (Some(time), self.struggle.reported);
-            self.struggle = Struggle { since, reported, ..Struggle::default() };
+            self.struggle = MemoryPressure { since, reported, ..MemoryPressure::default() };
         }
         self.struggle.last = time;
         &mut self.struggle
@@ -109,7 +72,7 @@ impl Process {
             }
             return;
         }
-        // NCCL's result does not say which error CUDA gave it, so that one counts too.
+        // Only the outermost call's error counts. NCCL's result hides which error CUDA gave it, so CUDA's counts there too.
         let hides =
             |frame: &Frame| dictionary.function(frame.function).api != Api::Nccl || !function.api.is_cuda();
         if self.threads[&call.tid].frames.iter().any(hides) {
@@ -147,7 +110,7 @@ impl Process {
 
     fn note_failed_allocation(&mut self, call: &Call, bytes: u64) {
         const KEPT: usize = 16;
-        self.struggle(call.end).failures += 1;
+        self.memory_pressure(call.end).failures += 1;
         let (troubles, held, uncertain) = (&mut self.troubles, self.ledger.held(), self.ledger.uncertain());
         troubles.failed_allocations += 1;
         // Adding up the ledger is slow, and a loop of retries would ask for the same sum again and again.
@@ -160,8 +123,16 @@ impl Process {
             (same.call, same.overcome) = (Call { site, ..call.clone() }, false);
             return;
         }
-        let mut holders = self.ledger.holdings(|block| block.site);
-        holders.truncate(8);
+        // A large ledger is added up again only once it has changed by a noticeable part.
+        let is_stale =
+            self.ledger.block_count() <= 4096 || held.abs_diff(troubles.holders_counted_at) > held / 64;
+        let holders = match troubles.allocations.last() {
+            Some(last) if !is_stale => last.holders.clone(),
+            _ => {
+                troubles.holders_counted_at = held;
+                self.ledger.holdings(|block| block.site).into_iter().take(8).collect()
+            }
+        };
         if troubles.allocations.len() == KEPT {
             troubles.allocations.remove(0);
         }
@@ -175,5 +146,72 @@ impl Process {
             largest_before,
             overcome: false,
         });
+    }
+}
+
+impl Checkpointed for Poll {
+    type Stored = stored::Poll;
+
+    fn save(&self) -> Self::Stored {
+        let Self { since, last, count, function, args, wanted } = self;
+        stored::Poll {
+            since: *since,
+            last: *last,
+            count: *count,
+            function: *function,
+            args: *args,
+            wanted: wanted.0,
+        }
+    }
+
+    fn restore(saved: Self::Stored) -> Self {
+        let stored::Poll { since, last, count, function, args, wanted } = saved;
+        Self { since, last, count, function, args, wanted: Wanted(wanted) }
+    }
+}
+
+impl Checkpointed for CallErrors {
+    type Stored = stored::CallErrors;
+
+    fn save(&self) -> Self::Stored {
+        let Self {
+            counts,
+            fatal,
+            no_driver,
+            allocations,
+            failed_allocations,
+            largest_allocation,
+            holders_counted_at,
+        } = self;
+        stored::CallErrors {
+            counts: counts.clone(),
+            fatal: fatal.as_ref().map(|(call, work)| (call.clone(), work.iter().map(Work::save).collect())),
+            no_driver: no_driver.clone(),
+            allocations: allocations.clone(),
+            failed_allocations: *failed_allocations,
+            largest_allocation: *largest_allocation,
+            holders_counted_at: *holders_counted_at,
+        }
+    }
+
+    fn restore(saved: Self::Stored) -> Self {
+        let stored::CallErrors {
+            counts,
+            fatal,
+            no_driver,
+            allocations,
+            failed_allocations,
+            largest_allocation,
+            holders_counted_at,
+        } = saved;
+        Self {
+            counts,
+            fatal: fatal.map(|(call, work)| (call, work.into_iter().map(Work::restore).collect())),
+            no_driver,
+            allocations,
+            failed_allocations,
+            largest_allocation,
+            holders_counted_at,
+        }
     }
 }

@@ -1,13 +1,15 @@
 //! The memory that a process holds. From outside, garbage and pools look like live data: held is not leaked.
 
 mod peak;
+mod saving;
 
-use std::collections::{BTreeMap, VecDeque};
-use std::hash::Hash;
+use std::collections::{BTreeMap, BTreeSet, VecDeque};
+use std::hash::{BuildHasher, Hash};
 
 use cuspy_format::catalogue::MemoryKind;
-use rustc_hash::FxHashMap;
-use serde::{Deserialize, Serialize};
+use cuspy_format::checkpoint::{BlockKey, Holding};
+use indexmap::IndexMap;
+use rustc_hash::{FxBuildHasher, FxHashMap};
 
 use self::peak::AtPeak;
 use super::Scope;
@@ -19,7 +21,7 @@ const HISTORY: usize = 128;
 const RECENTLY_FREED: usize = 256;
 
 /// One live allocation.
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug)]
 pub struct Block {
     /// Its size, or 0 if that is unknown.
     pub bytes: u64,
@@ -31,58 +33,28 @@ pub struct Block {
     pub time: Nanos,
     /// Who allocated it.
     pub site: Option<SiteId>,
+    /// From 1, or 0 for a sum of blocks. A sum is thus always older than a loss, and counts as uncertain.
     serial: u64,
     /// Physical memory lives on until its handles are released and its mappings are gone, and an OpenCL
     /// buffer until it and its sub-buffers are released.
     references: u32,
 }
 
-/// Some blocks, added up.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(default)]
-pub struct Holding {
-    /// Their size.
-    pub bytes: u64,
-    /// Their number.
-    pub blocks: u64,
-    /// When the oldest was allocated.
-    pub oldest: Nanos,
-    /// How much of it lost events may have freed.
-    pub uncertain: u64,
-}
-
-/// Handles and addresses can have the same value without being the same thing.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
-enum Key {
-    Address(u64),
-    Registered(u64),
-    Array(u64),
-    Physical(u64),
-}
-
-impl Key {
-    fn new(kind: MemoryKind, address: u64) -> Self {
-        match kind {
-            MemoryKind::Array => Key::Array(address),
-            MemoryKind::Physical => Key::Physical(address),
-            MemoryKind::Registered => Key::Registered(address),
-            _ => Key::Address(address),
-        }
-    }
-}
-
 /// A process's allocations.
-#[derive(Debug, Default, Serialize, Deserialize)]
-#[serde(default)]
+#[derive(Debug, Default)]
 pub struct Ledger {
-    blocks: FxHashMap<Key, Block>,
+    /// This map keeps its entries in one dense list, which takes half the memory of a plain hash table.
+    blocks: IndexMap<BlockKey, Block, FxBuildHasher>,
+    /// Whether some blocks have been summed up, so that a free may match none.
+    has_summed: bool,
     /// Physical memory by the address that it is mapped at.
-    mappings: BTreeMap<u64, Key>,
-    recently_freed: VecDeque<Key>,
+    mappings: BTreeMap<u64, BlockKey>,
+    recently_freed: VecDeque<BlockKey>,
     serial: u64,
     held: BTreeMap<Option<u32>, u64>,
-    /// The last block from before the latest loss of events, and the device memory held by those up to it.
+    /// The serial number of the last block from before the latest loss of events.
     doubted: u64,
+    /// The device memory held by the blocks up to that number.
     uncertain: u64,
     history: Vec<(Nanos, u64)>,
     spacing: Nanos,
@@ -143,6 +115,11 @@ impl Ledger {
         self.blocks.values()
     }
 
+    /// How many blocks are live.
+    pub fn block_count(&self) -> usize {
+        self.blocks.len()
+    }
+
     /// The device memory held, added up by `key`, largest first.
     pub fn holdings<K: Hash + Ord>(&self, key: impl Fn(&Block) -> K) -> Vec<(K, Holding)> {
         let mut groups = FxHashMap::default();
@@ -179,8 +156,8 @@ impl Ledger {
     pub(super) fn allocate(&mut self, address: u64, mut block: Block) {
         self.serial += 1;
         block.serial = self.serial;
-        let (key, time) = (Key::new(block.kind, address), block.time);
-        // Its address is free again, so that block is gone: its free was lost, or has yet to return.
+        let (key, time) = (BlockKey::new(block.kind, address), block.time);
+        // An earlier block at this address is gone: its free was lost, or has yet to return on another thread.
         self.remove(key, time);
         self.count(&block, block.bytes, time);
         if block.is_on_device() {
@@ -189,34 +166,63 @@ impl Ledger {
         self.blocks.insert(key, block);
     }
 
-    /// `mark` is from when the call began: another thread may have been given the address again since.
+    /// The mark for a free that begins now: [`Self::mark`], or 0 if the ledger has no such block.
+    pub(super) fn mark_for_free(&self, kind: MemoryKind, address: u64) -> u64 {
+        if self.blocks.contains_key(&BlockKey::new(kind, address)) { self.serial } else { 0 }
+    }
+
+    /// `mark` is from when the call began. The driver frees the memory before the call returns, so meanwhile other
+    /// threads may have allocated the address again, and even freed it again. The block was then removed already.
     pub(super) fn free(&mut self, kind: MemoryKind, address: u64, mark: u64, time: Nanos) {
-        let key = Key::new(kind, address);
-        match self.blocks.get(&key) {
-            Some(block) if block.serial > mark => {}
-            Some(_) => self.release(key, time),
-            None => self.unknown_frees += 1,
+        let key = BlockKey::new(kind, address);
+        let block = self.blocks.get(&key);
+        if block.is_some_and(|block| block.serial <= mark) {
+            self.release(key, time);
+        } else if (mark == 0 || block.is_none() && mark == self.serial) && !self.has_summed {
+            self.unknown_frees += 1;
         }
     }
 
+    /// Adds up the smaller half of the blocks by call site. Their frees are not followed after that.
+    pub(super) fn sum_up_smaller_half(&mut self) {
+        let mut sizes: Vec<_> =
+            self.blocks().filter(|it| it.serial > 0).map(|it| (it.bytes, it.serial)).collect();
+        let Some(middle) = (sizes.len() / 2).checked_sub(1) else { return };
+        let largest = *sizes.select_nth_unstable(middle).1;
+        let mut sums = BTreeMap::<BlockKey, Block>::new();
+        self.blocks.retain(|_, block| {
+            if block.serial > 0 && (block.bytes, block.serial) > largest {
+                return true;
+            }
+            let key = BlockKey::Summed(FxBuildHasher.hash_one((block.site, block.kind, block.scope)));
+            let sum = sums.entry(key).or_insert(Block { bytes: 0, serial: 0, references: 1, ..*block });
+            (sum.bytes, sum.time) = (sum.bytes.saturating_add(block.bytes), sum.time.min(block.time));
+            false
+        });
+        self.blocks.extend(sums);
+        self.blocks.shrink_to_fit();
+        self.uncertain = self.blocks().fold(0, |sum, block| sum.wrapping_add(self.uncertain_part(block)));
+        self.has_summed = true;
+    }
+
     pub(super) fn note_refused_free(&mut self, kind: MemoryKind, address: u64) {
-        let key = Key::new(kind, address);
+        let key = BlockKey::new(kind, address);
         match (self.blocks.contains_key(&key), self.recently_freed.contains(&key)) {
             (false, true) => self.double_frees += 1,
-            (false, false) => self.invalid_frees += 1,
-            (true, _) => {}
+            (false, false) if !self.has_summed => self.invalid_frees += 1,
+            _ => {}
         }
     }
 
     /// Says whether there is such a block.
     pub(super) fn retain(&mut self, kind: MemoryKind, handle: u64) -> bool {
-        let block = self.blocks.get_mut(&Key::new(kind, handle));
+        let block = self.blocks.get_mut(&BlockKey::new(kind, handle));
         block.map(|block| block.references = block.references.saturating_add(1)).is_some()
     }
 
     pub(super) fn map(&mut self, address: u64, handle: u64) {
         if self.retain(MemoryKind::Physical, handle) {
-            self.mappings.insert(address, Key::Physical(handle));
+            self.mappings.insert(address, BlockKey::Physical(handle));
         }
     }
 
@@ -233,11 +239,11 @@ impl Ledger {
         };
         // In a fixed order, so that the history is the same after a checkpoint, which rebuilds the table.
         let dying = self.blocks.iter().filter(|(_, block)| dies(block));
-        let keys: BTreeMap<_, _> = dying.map(|(&key, block)| (block.serial, key)).collect();
-        keys.into_values().for_each(|key| self.remove(key, time));
+        let keys: BTreeSet<_> = dying.map(|(&key, block)| (block.serial, key)).collect();
+        keys.into_iter().for_each(|(_, key)| self.remove(key, time));
     }
 
-    fn release(&mut self, key: Key, time: Nanos) {
+    fn release(&mut self, key: BlockKey, time: Nanos) {
         let Some(block) = self.blocks.get_mut(&key) else { return };
         block.references -= 1;
         if block.references == 0 {
@@ -249,8 +255,8 @@ impl Ledger {
         }
     }
 
-    fn remove(&mut self, key: Key, time: Nanos) {
-        if let Some(block) = self.blocks.remove(&key) {
+    fn remove(&mut self, key: BlockKey, time: Nanos) {
+        if let Some(block) = self.blocks.swap_remove(&key) {
             self.at_peak.remove(&block);
             self.uncertain = self.uncertain.wrapping_sub(self.uncertain_part(&block));
             self.count(&block, block.bytes.wrapping_neg(), time);

@@ -7,7 +7,11 @@ mod collectives;
 mod contexts;
 mod dictionary;
 mod effects;
+mod errors;
 mod ledger;
+mod limits;
+#[cfg(test)]
+mod limits_tests;
 #[cfg(test)]
 mod nccl_tests;
 mod opencl;
@@ -16,93 +20,58 @@ mod opencl_tests;
 mod process;
 #[doc(hidden)]
 pub mod script;
+mod snapshots;
 #[cfg(test)]
 mod tests;
 mod thread;
-mod troubles;
-mod watch;
 mod work;
 
-use std::collections::VecDeque;
+use std::collections::{BTreeSet, VecDeque};
 
-use cuspy_format::catalogue::{Api, Args};
-use cuspy_format::recording::{Blindness, Origin};
-use rustc_hash::FxHashMap;
-use serde::{Deserialize, Serialize};
+use cuspy_format::catalogue::Api;
+use cuspy_format::checkpoint::Assembler;
+use cuspy_format::event::{Ending, Event, Fact, Header, Kind, Nanos};
+use cuspy_format::gpu::GpuSample;
+use cuspy_format::recording::{Backend, Blindness, Origin};
+use indexmap::IndexMap;
+use rustc_hash::FxBuildHasher;
 
-pub use blind::BlindSpot;
-pub use collectives::{Collectives, Communicator, Lane, Mark, Operation, Shape};
-pub use contexts::Scope;
+pub use collectives::{Collectives, Communicator};
+pub use cuspy_format::checkpoint::{
+    BlindSpot, Call, Exit, FailedAllocation, Holding, Lane, Library, MemoryPressure, Operation,
+    OperationArgs, OperationRef, Outcome, PathCheck, Scope,
+};
 pub use dictionary::{Dictionary, Name};
-pub use ledger::{Block, Holding, Ledger};
+pub use errors::{CallErrors, Poll};
+pub use ledger::{Block, Ledger};
+pub use limits::Limit;
 pub use opencl::OpenCl;
-pub use process::{Exit, Library, Process};
+pub use process::Process;
+pub use snapshots::{SnapshotHistory, ThreadHistory};
 pub use thread::{Frame, Thread};
-pub use troubles::{FailedAllocation, Poll, Struggle, Troubles};
-pub use watch::{Observed, PathCheck, Watch};
 pub use work::queues::StreamId;
 pub use work::{Outstanding, Streams, Wanted, Work};
 
-use self::checkpoint::Arriving;
-use cuspy_format::event::{Ending, Event, Fact, FunctionId, Header, Kind, NameId, Nanos, SiteId};
-use cuspy_format::gpu::GpuSample;
+// The names that these types had in the first release.
+#[doc(hidden)]
+pub use self::{
+    CallErrors as Troubles, MemoryPressure as Struggle, OperationArgs as Shape, OperationRef as Mark,
+    SnapshotHistory as Observed, ThreadHistory as Watch,
+};
 
 /// This many ended CUDA processes are remembered, besides those that were named.
 const MAX_ENDED: usize = 1024;
 
-/// A call that is over, or will never be seen to end.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub struct Call {
-    /// Its process.
-    pub pid: u32,
-    /// Its thread.
-    pub tid: u32,
-    /// Its function.
-    pub function: FunctionId,
-    /// When it began.
-    pub start: Nanos,
-    /// When it returned, or else when that was given up on.
-    pub end: Nanos,
-    /// How it ended.
-    pub outcome: Outcome,
-    /// Its arguments and out-parameters.
-    pub args: Args,
-    /// Its kernel or string.
-    pub name: Option<NameId>,
-    /// Who made it.
-    pub site: Option<SiteId>,
-    /// How many traced calls enclose it.
-    pub depth: usize,
-    /// False if an enclosing call does the same thing, as `cudaMalloc` does around `cuMemAlloc`.
-    pub counted: bool,
-}
-
-/// How a call ended.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub enum Outcome {
-    /// With this result.
-    Returned(i32),
-    /// Its return was not probed.
-    Unprobed,
-    /// Its return was lost, or the thread jumped out of it.
-    Abandoned,
-    /// It was still running when its thread, or the trace, ended.
-    Unfinished,
-}
-
-/// Everything that is known at one moment. Serialised, it is a [checkpoint](Self::checkpoint).
-#[derive(Default, Serialize, Deserialize)]
-#[serde(default)]
+/// Everything that is known at one moment.
+#[derive(Default)]
 pub struct Timeline {
     /// How the events were recorded.
-    #[serde(skip)]
     pub header: Header,
     /// The moment.
     pub now: Nanos,
     /// What ids stand for.
-    #[serde(skip)]
     pub dictionary: Dictionary,
-    /// The last word from NVML.
+    /// NVML's latest sample.
     pub gpu: Option<GpuSample>,
     /// How many calls have begun.
     pub calls: u64,
@@ -112,15 +81,18 @@ pub struct Timeline {
     pub blind_spots: Vec<BlindSpot>,
     /// Why the events ended, once they have.
     pub ending: Option<Ending>,
-    processes: FxHashMap<u32, Box<Process>>,
+    processes: IndexMap<u32, Box<Process>, FxBuildHasher>,
+    /// The position in `processes` of the last call's process. Calls come in runs, so this spares most lookups.
+    last_caller: usize,
     /// The ended processes that are remembered, oldest first.
     remembered: VecDeque<u32>,
     /// Ended processes whose id was taken by a later one.
     displaced: VecDeque<Box<Process>>,
-    #[serde(skip)]
+    /// The calls that the last event ended.
     ended: Vec<Call>,
-    #[serde(skip)]
-    arriving: Arriving,
+    /// The parts of a checkpoint that have come so far.
+    assembler: Assembler,
+    limits_reached: BTreeSet<Limit>,
 }
 
 impl Timeline {
@@ -130,8 +102,12 @@ impl Timeline {
     }
 
     /// The latest process with this id.
+    #[inline]
     pub fn process(&self, pid: u32) -> Option<&Process> {
-        self.processes.get(&pid).map(Box::as_ref)
+        match self.processes.get_index(self.last_caller) {
+            Some((&last, process)) if last == pid => Some(process),
+            _ => self.processes.get(&pid).map(Box::as_ref),
+        }
     }
 
     /// All processes that are remembered, in no particular order.
@@ -157,12 +133,18 @@ impl Timeline {
         };
         if let Some(function) = self.dictionary.find_function(function) {
             self.calls += u64::from(is_entry);
-            // Here and below, a lookup that cannot insert is markedly faster.
-            let process = match self.processes.get_mut(&event.pid) {
-                Some(process) => process,
-                None => self.processes.entry(event.pid).or_insert_with(|| Process::unannounced(event)),
+            let process = match self.processes.get_index_mut(self.last_caller) {
+                Some((&last, process)) if last == event.pid => process,
+                _ => {
+                    let entry = self.processes.entry(event.pid);
+                    self.last_caller = entry.index();
+                    entry.or_insert_with(|| Process::unannounced(event))
+                }
             };
             process.apply_call(event, function, &self.dictionary, self.header.stall_ns, &mut self.ended);
+            if is_entry && self.calls.is_multiple_of(limits::CALLS_PER_CHECK) {
+                self.enforce_limits();
+            }
         }
     }
 
@@ -171,17 +153,17 @@ impl Timeline {
         match fact {
             Fact::Function(_) | Fact::Name { .. } | Fact::Site { .. } => self.dictionary.define(fact),
             Fact::Expired { names, sites } => self.dictionary.forget(names, sites),
-            Fact::Checkpoint { part, parts, data } => self.restore(time, *part, *parts, data),
+            Fact::Checkpoint { part, parts, data } => self.add_checkpoint_part(time, *part, *parts, data),
             Fact::Forgotten { since } => self.forget(pid, *since),
             Fact::Started(origin) => self.start(time, pid, *origin),
             Fact::Gpu(sample) => self.gpu = Some(sample.clone()),
             Fact::Lost { count } if pid == 0 => {
                 self.lost = self.lost.saturating_add(*count);
-                BlindSpot::note_loss(&mut self.blind_spots, time, *count);
+                blind::note_loss(&mut self.blind_spots, time, *count);
                 self.processes.values_mut().for_each(|process| process.doubt_everything(time));
             }
             Fact::Damaged { bytes } => {
-                BlindSpot::note_damage(&mut self.blind_spots, time, *bytes);
+                blind::note_damage(&mut self.blind_spots, time, *bytes);
                 for process in self.processes.values_mut().filter(|process| process.exit.is_none()) {
                     process.doubt_everything(time);
                     process.close_calls(time, Outcome::Abandoned, &mut self.ended);
@@ -227,24 +209,30 @@ impl Timeline {
         }
     }
 
+    /// The process has ended. It is remembered if it was named, or tried to use a GPU.
     fn retire(&mut self, pid: u32) {
         let process = &self.processes[&pid];
         if self.header.roots.contains(&pid) {
             return;
         }
-        let matters = process.has_called || !process.failed_loads.is_empty();
-        self.remembered.extend(matters.then_some(pid));
-        let excess = self.remembered.len() + self.displaced.len() > MAX_ENDED;
-        let forgotten = if matters { self.remembered.pop_front_if(|_| excess) } else { Some(pid) };
-        forgotten.into_iter().for_each(|pid| drop(self.processes.remove(&pid)));
+        if !process.has_called && process.failed_loads.is_empty() {
+            self.processes.swap_remove(&pid);
+            return;
+        }
+        self.remembered.push_back(pid);
+        if self.remembered.len() + self.displaced.len() > MAX_ENDED
+            && let Some(oldest) = self.remembered.pop_front()
+        {
+            self.processes.swap_remove(&oldest);
+        }
     }
 
     fn forget(&mut self, pid: u32, since: Nanos) {
-        let is_it =
+        let is_meant =
             |process: &Process| (process.pid, process.since) == (pid, since) && process.exit.is_some();
-        self.displaced.retain(|process| !is_it(process));
-        if self.process(pid).is_some_and(is_it) {
-            self.processes.remove(&pid);
+        self.displaced.retain(|process| !is_meant(process));
+        if self.process(pid).is_some_and(is_meant) {
+            self.processes.swap_remove(&pid);
             self.remembered.retain(|&other| other != pid);
         }
     }
@@ -257,12 +245,14 @@ impl Timeline {
         let covered = process.libraries.iter().all(|library| library.api == Api::OpenCl)
             || is_probed(Api::Driver)
             || is_probed(Api::Runtime) && process.runtime_calls > 0;
-        let unprobed = |spot: &BlindSpot| {
-            spot.why == Some(Blindness::NotProbed)
-                && (spot.detail.contains("/libcuda")
-                    || process.libraries.iter().any(|library| spot.detail.starts_with(&library.path)))
+        let is_api_library = |path: &str| {
+            Api::of_library(path).is_some_and(Api::is_cuda)
+                || process.libraries.iter().any(|it| it.path == path)
         };
-        self.header.backend != cuspy_format::recording::Backend::None
+        let unprobed = |spot: &BlindSpot| {
+            spot.why == Some(Blindness::NotProbed) && spot.library().is_none_or(is_api_library)
+        };
+        self.header.backend != Backend::None
             && self.header.calls.covers_default()
             && covered
             && process.out_of_reach().is_none()

@@ -2,52 +2,35 @@
 
 use std::mem::replace;
 
-use cuspy_format::catalogue::{Api, Op};
+use cuspy_format::catalogue::{Api, Op, Role};
+use cuspy_format::checkpoint::{Exit, Library};
 use cuspy_format::rank::Rank;
 use cuspy_format::recording::{Blindness, Origin};
 use rustc_hash::FxHashMap;
-use serde::{Deserialize, Serialize};
 
+use super::blind;
 use super::contexts::Contexts;
 use super::effects::{does_the_same, launches};
+use super::thread::Marks;
 use super::{
-    BlindSpot, Call, Collectives, Dictionary, Frame, Ledger, Observed, OpenCl, Outcome, Streams, Struggle,
-    Thread, Troubles,
+    BlindSpot, Call, CallErrors, Collectives, Dictionary, Frame, Ledger, MemoryPressure, OpenCl, Outcome,
+    SnapshotHistory, Streams, Thread,
 };
 use cuspy_format::event::{Event, Fact, Function, Kind, Nanos};
 use cuspy_format::loader::{Search, Setup};
 use cuspy_format::snapshot::Identity;
 
-/// Longer lists of blind spots, libraries and failed searches say nothing more.
+/// Longer lists of failed searches and device nodes say nothing more.
 const MAX_LISTED: usize = 64;
+/// Each extension module may carry its own static runtime. Further libraries become a blind spot.
+const MAX_LIBRARIES: usize = 1024;
 /// Threads that ended in a call or a poll are kept for the verdict, but a server may end one for each request.
 const MAX_ENDED_THREADS: usize = 4096;
 /// Back ends follow calls 8 deep, so only a made-up trace goes deeper.
 const MAX_DEPTH: usize = 64;
 
-/// A file with a CUDA API in it.
-#[derive(Clone, Debug, Serialize, Deserialize)]
-pub struct Library {
-    /// As the process sees it.
-    pub path: String,
-    /// Which API.
-    pub api: Api,
-    /// How many functions are probed.
-    pub probed: usize,
-}
-
-/// The end of a process.
-#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
-pub struct Exit {
-    /// When.
-    pub time: Nanos,
-    /// The wait status.
-    pub status: Option<i32>,
-}
-
 /// One process, since its last exec.
-#[derive(Debug, Serialize, Deserialize)]
-#[serde(default = "Process::blank")]
+#[derive(Debug)]
 pub struct Process {
     /// Its id.
     pub pid: u32,
@@ -70,13 +53,13 @@ pub struct Process {
     pub entry_only: bool,
     /// When the last interval without probes, or with lost events, ended.
     pub sighted_since: Nanos,
-    /// Whether any events of it were lost.
+    /// Whether any of its events were lost.
     pub has_losses: bool,
 
     /// The threads that have made calls.
     pub threads: FxHashMap<u32, Thread>,
-    #[serde(default)]
-    ended_threads: usize,
+    /// How many of those have ended.
+    pub(super) ended_threads: usize,
     /// The memory that it holds.
     pub ledger: Ledger,
     /// The work that it has queued.
@@ -100,15 +83,15 @@ pub struct Process {
     pub longest_pause: Nanos,
     /// How many allocations and launches it has made through the runtime.
     pub runtime_calls: u64,
-    /// How many the driver was seen to be asked for.
+    /// How many allocations and launches were seen in the driver.
     pub driver_work: u64,
     /// What it has done about memory since it last launched anything.
-    pub struggle: Struggle,
+    pub struggle: MemoryPressure,
     /// The calls that failed.
-    pub troubles: Troubles,
+    pub troubles: CallErrors,
 
     /// What snapshots have shown.
-    pub observed: Observed,
+    pub observed: SnapshotHistory,
     /// The driver installation, as it sees that.
     pub setup: Option<Setup>,
     /// The GPU libraries that it failed to load, each with when it first did.
@@ -148,18 +131,13 @@ impl Process {
             longest_pause: 0,
             runtime_calls: 0,
             driver_work: 0,
-            struggle: Struggle::default(),
-            troubles: Troubles::default(),
-            observed: Observed::default(),
+            struggle: MemoryPressure::default(),
+            troubles: CallErrors::default(),
+            observed: SnapshotHistory::default(),
             setup: None,
             failed_loads: Vec::new(),
             failed_opens: Vec::new(),
         }
-    }
-
-    /// Supplies the fields that an older checkpoint lacks.
-    fn blank() -> Self {
-        Process::new(0, 0, Origin::Attached)
     }
 
     /// A process whose start was in a damaged part of the file.
@@ -213,12 +191,12 @@ impl Process {
             *thread = Thread::default();
         }
         thread.last_call = time;
-        // What NCCL asks of itself is no operation of the program's.
+        // A call that NCCL makes to itself is not an operation of the program.
         let is_outer_nccl = |enclosing: &[Frame]| {
             function.api == Api::Nccl
                 && enclosing.iter().all(|frame| dictionary.function(frame.function).api != Api::Nccl)
         };
-        // Arguments are changed where they will stay: copying what has just been written stalls the processor.
+        // Frames and calls are filled in place. Copying arguments right after writing them stalls the processor.
         let (outcome, site) = match event.kind {
             Kind::Enter { ref args, name, returns, .. } => {
                 let is_opencl = function.api == Api::OpenCl;
@@ -232,8 +210,14 @@ impl Process {
                 );
                 let same_kind =
                     |frame: &Frame| does_the_same(dictionary.function(frame.function).op, function.op);
-                let (counted, marks) =
-                    (!thread.frames.iter().any(same_kind), (self.streams.mark(), self.ledger.mark()));
+                let counted = !thread.frames.iter().any(same_kind);
+                let block = match function.op {
+                    Op::Free(kind) if !is_opencl && let Some(address) = function.arg(args, Role::Address) => {
+                        self.ledger.mark_for_free(kind, address)
+                    }
+                    _ => self.ledger.mark(),
+                };
+                let marks = Marks { work: self.streams.mark(), block };
                 let begins_nccl_call = is_outer_nccl(&thread.frames);
                 let frame = thread.frames.push_mut(Frame {
                     function: function.id,
@@ -269,7 +253,8 @@ impl Process {
         if let Kind::Return { outs, .. } = &event.kind {
             call.args.merge(outs);
         }
-        self.take_effect(call, function, dictionary, marks, stall);
+        let scope = self.contexts.of_thread(&thread.current);
+        self.take_effect(call, function, dictionary, marks, scope, stall);
         if ends_nccl_call {
             self.collectives.leave(function, call, self.streams.mark());
         }
@@ -330,7 +315,11 @@ impl Process {
             }
             Fact::Library { path, api, probed, .. } => {
                 self.libraries.retain(|library| library.path != *path);
-                push_bounded(&mut self.libraries, Library { path: path.clone(), api: *api, probed: *probed });
+                if self.libraries.len() < MAX_LIBRARIES {
+                    self.libraries.push(Library { path: path.clone(), api: *api, probed: *probed });
+                } else {
+                    blind::add_unlisted(&mut self.blind_spots, Blindness::NotProbed, Some(time), None);
+                }
             }
             Fact::Blind { from, until, why, detail } => {
                 self.sighted_since = self.sighted_since.max(until.unwrap_or(0));
@@ -347,16 +336,16 @@ impl Process {
                     detail: detail.clone(),
                     ..BlindSpot::default()
                 };
-                push_bounded(&mut self.blind_spots, spot);
+                blind::add(&mut self.blind_spots, spot);
             }
             Fact::Lost { count } => {
-                BlindSpot::note_loss(&mut self.blind_spots, time, *count);
+                blind::note_loss(&mut self.blind_spots, time, *count);
                 (self.has_losses, self.sighted_since) = (true, time);
                 self.ledger.doubt();
                 self.threads.entry(tid).or_default().doubt(time);
                 self.collectives.doubt_everything();
             }
-            // One that overlaps its death shows that, and not where its threads were until then.
+            // A snapshot that overlaps the process's death would replace the last one that shows its threads.
             Fact::Snapshot { .. } if self.exit.is_some() && self.observed.latest.is_some() => {}
             Fact::Snapshot { snapshot, unstoppable, refused } => {
                 self.observed.add(snapshot, unstoppable, refused.as_ref());
@@ -382,5 +371,7 @@ impl Process {
 }
 
 fn push_bounded<T>(list: &mut Vec<T>, item: T) {
-    list.extend((list.len() < MAX_LISTED).then_some(item));
+    if list.len() < MAX_LISTED {
+        list.push(item);
+    }
 }

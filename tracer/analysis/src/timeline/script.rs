@@ -17,7 +17,7 @@ pub struct Script {
     pub timeline: Timeline,
     /// The thread that makes the next call.
     pub tid: u32,
-    functions: Vec<Function>,
+    pub(super) functions: Vec<Function>,
 }
 
 impl Script {

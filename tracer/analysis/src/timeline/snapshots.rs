@@ -7,9 +7,12 @@ use std::collections::VecDeque;
 use std::hash::{BuildHasher, Hash};
 use std::sync::Arc;
 
+use cuspy_format::catalogue::Op;
+use cuspy_format::checkpoint::{self as stored, PathCheck};
 use cuspy_format::recording::Refusal;
 use rustc_hash::{FxBuildHasher, FxHashMap};
-use serde::{Deserialize, Serialize};
+
+use super::checkpoint::{Checkpointed, restore_all, save_all};
 
 use cuspy_format::event::Nanos;
 use cuspy_format::snapshot::{Child, Snapshot, Stack, StackFrame, State, Thread, Wait, WaitOn};
@@ -22,14 +25,13 @@ const BUSY: f64 = 0.05;
 const FAULTS: u64 = 32;
 
 /// One thread, over the snapshots so far.
-#[derive(Clone, Debug, Default, Serialize, Deserialize)]
-#[serde(default)]
-pub struct Watch {
+#[derive(Clone, Debug, Default)]
+pub struct ThreadHistory {
     /// Since when it has shown no sign of progress.
     pub still_since: Nanos,
     /// The two snapshots between which it last read or wrote.
     pub last_io: Option<(Nanos, Nanos)>,
-    /// The two between which it last touched new memory, or its stack reached a new place.
+    /// The two snapshots between which it last touched new memory, or its stack reached a new place.
     pub last_move: Option<(Nanos, Nanos)>,
     /// Since when it has been in its present state and wait, though it may have woken in between.
     pub waiting_since: Nanos,
@@ -50,51 +52,35 @@ pub struct Watch {
     stacks: VecDeque<u64>,
 }
 
-impl Watch {
-    /// Whether it uses a CPU in earnest.
+impl ThreadHistory {
+    /// Whether it uses more of a CPU than occasional wake-ups do.
     pub fn is_busy(&self) -> bool {
         self.cpu.is_some_and(|share| share >= BUSY)
     }
 }
 
-/// A file that a thread keeps looking for.
-#[derive(Clone, Debug, Serialize, Deserialize)]
-pub struct PathCheck {
-    /// The thread.
-    pub tid: u32,
-    /// The file.
-    pub path: String,
-    /// When it was first and last looked for.
-    pub span: (Nanos, Nanos),
-    /// How often.
-    pub count: u64,
-    /// Whether it exists.
-    pub exists: Option<bool>,
-}
-
 /// What snapshots have shown of a process.
-#[derive(Debug, Default, Serialize, Deserialize)]
-#[serde(default)]
-pub struct Observed {
-    /// The latest.
+#[derive(Debug, Default)]
+pub struct SnapshotHistory {
+    /// The latest snapshot.
     pub latest: Option<Arc<Snapshot>>,
-    /// When the first was taken.
+    /// When the first snapshot was taken.
     pub first_time: Nanos,
-    /// When the one before the latest was.
+    /// When the snapshot before the latest was taken.
     pub previous_time: Option<Nanos>,
-    /// When one last had a thread held in the loader, while cuspy placed its probes.
+    /// When a snapshot last showed a thread held in the loader, while cuspy placed its probes.
     pub at_gate: Option<Nanos>,
-    /// How many there have been.
+    /// How many snapshots there have been.
     pub count: u64,
-    /// The running threads that it could not stop.
+    /// The running threads that could not be stopped for the latest snapshot.
     pub unstoppable: Vec<u32>,
-    /// Why it could not stop any.
+    /// Why no thread could be stopped.
     pub refused: Option<Refusal>,
-    /// Its threads, over time.
-    pub threads: FxHashMap<u32, Watch>,
-    /// When each child, or a descendant of it, was last seen using a CPU in earnest.
+    /// The history of each thread.
+    pub threads: FxHashMap<u32, ThreadHistory>,
+    /// When each child, or a descendant of it, was last seen busy on a CPU.
     pub busy_children: FxHashMap<u32, Nanos>,
-    /// When a child last ended after using a CPU in earnest.
+    /// When a child last ended after being busy on a CPU.
     pub reaped_busy: Option<Nanos>,
     /// Since when the process has been frozen.
     pub frozen_since: Option<Nanos>,
@@ -102,7 +88,7 @@ pub struct Observed {
     pub path_checks: Vec<PathCheck>,
 }
 
-impl Observed {
+impl SnapshotHistory {
     pub(super) fn add(&mut self, snapshot: &Arc<Snapshot>, unstoppable: &[u32], refused: Option<&Refusal>) {
         // A reading that timed out before it began says nothing about the threads.
         if snapshot.threads.is_empty() && self.latest.is_some() {
@@ -121,11 +107,11 @@ impl Observed {
 
         let before: FxHashMap<_, _> =
             earlier.iter().flat_map(|earlier| &earlier.threads).map(|thread| (thread.tid, thread)).collect();
-        let mut watches = std::mem::take(&mut self.threads);
+        let mut histories = std::mem::take(&mut self.threads);
         for thread in &snapshot.threads {
-            let mut watch = watches.remove(&thread.tid).unwrap_or_default();
-            watch.update(time, before.get(&thread.tid).copied(), thread);
-            self.threads.insert(thread.tid, watch);
+            let mut history = histories.remove(&thread.tid).unwrap_or_default();
+            history.update(time, before.get(&thread.tid).copied(), thread);
+            self.threads.insert(thread.tid, history);
         }
 
         let Some(earlier) = earlier else { return };
@@ -134,10 +120,11 @@ impl Observed {
         for Child { pid, cpu_ns, state, .. } in &snapshot.children {
             let before =
                 earlier.children.iter().find(|child| child.pid == *pid).map_or(0, |child| child.cpu_ns);
-            // On a crowded host, one that would use a whole CPU gets little of one.
+            // On a crowded host, even a child that is always runnable gets little CPU time.
             let used = cpu_ns.saturating_sub(before);
-            self.busy_children
-                .extend((is_busy(used) || used > 0 && *state == State::Running).then_some((*pid, time)));
+            if is_busy(used) || used > 0 && *state == State::Running {
+                self.busy_children.insert(*pid, time);
+            }
         }
         if is_busy(snapshot.reaped_cpu_ns.saturating_sub(earlier.reaped_cpu_ns)) {
             self.reaped_busy = Some(time);
@@ -162,7 +149,7 @@ impl Observed {
     }
 }
 
-impl Watch {
+impl ThreadHistory {
     fn update(&mut self, time: Nanos, before: Option<&Thread>, thread: &Thread) {
         let is_new_place = self.follow_stack(time, thread);
         let interval = Some((std::mem::replace(&mut self.last_seen, time), time));
@@ -209,12 +196,11 @@ impl Watch {
     fn follow_stack(&mut self, time: Nanos, thread: &Thread) -> bool {
         let Some(stack) = &thread.stack else { return false };
         let call = stack.calls_in_flight().into_iter().next();
-        let is_query = |symbol: &String| symbol.contains("Query") || symbol == "clGetEventInfo";
-        if call.as_ref().and_then(|call| call.symbol.as_ref()).is_some_and(is_query) {
+        if matches!(call.as_ref().and_then(|call| call.op()), Some(Op::QueryStream | Op::QueryEvent)) {
             self.last_query = Some(time);
         }
         self.last_in_call = call.as_ref().map(|_| time).or(self.last_in_call);
-        // Spinning inside one call is staying put.
+        // The frames inside the call are left out, so that spinning there does not count as moving.
         let place = fingerprint(stack, call.as_ref().map_or(0, |call| call.frame + 1));
         let call_place = call.map(|_| place);
         let (since, samples) = self.in_call.filter(|_| self.call_place == call_place).unwrap_or((time, 0));
@@ -291,5 +277,141 @@ fn is_same_wait(before: &WaitOn, now: &WaitOn) -> bool {
             before.abs_diff(*now) <= 8
         }
         _ => before == now,
+    }
+}
+
+impl Checkpointed for ThreadHistory {
+    type Stored = stored::ThreadHistory;
+
+    fn save(&self) -> Self::Stored {
+        let Self {
+            still_since,
+            last_io,
+            last_move,
+            waiting_since,
+            asleep_since,
+            in_call,
+            last_in_call,
+            last_query,
+            cpu,
+            cpu_mark,
+            last_seen,
+            call_place,
+            stacks,
+        } = self;
+        stored::ThreadHistory {
+            still_since: *still_since,
+            last_io: *last_io,
+            last_move: *last_move,
+            waiting_since: *waiting_since,
+            asleep_since: *asleep_since,
+            in_call: *in_call,
+            last_in_call: *last_in_call,
+            last_query: *last_query,
+            cpu: *cpu,
+            cpu_mark: *cpu_mark,
+            last_seen: *last_seen,
+            call_place: *call_place,
+            stacks: stacks.iter().copied().collect(),
+        }
+    }
+
+    fn restore(saved: Self::Stored) -> Self {
+        let stored::ThreadHistory {
+            still_since,
+            last_io,
+            last_move,
+            waiting_since,
+            asleep_since,
+            in_call,
+            last_in_call,
+            last_query,
+            cpu,
+            cpu_mark,
+            last_seen,
+            call_place,
+            stacks,
+        } = saved;
+        Self {
+            still_since,
+            last_io,
+            last_move,
+            waiting_since,
+            asleep_since,
+            in_call,
+            last_in_call,
+            last_query,
+            cpu,
+            cpu_mark,
+            last_seen,
+            call_place,
+            stacks: stacks.into_iter().collect(),
+        }
+    }
+}
+
+impl Checkpointed for SnapshotHistory {
+    type Stored = stored::SnapshotHistory;
+
+    fn save(&self) -> Self::Stored {
+        let Self {
+            latest,
+            first_time,
+            previous_time,
+            at_gate,
+            count,
+            unstoppable,
+            refused,
+            threads,
+            busy_children,
+            reaped_busy,
+            frozen_since,
+            path_checks,
+        } = self;
+        stored::SnapshotHistory {
+            latest: latest.clone(),
+            first_time: *first_time,
+            previous_time: *previous_time,
+            at_gate: *at_gate,
+            count: *count,
+            unstoppable: unstoppable.clone(),
+            refused: refused.clone(),
+            threads: save_all(threads),
+            busy_children: busy_children.iter().map(|(&key, &value)| (key, value)).collect(),
+            reaped_busy: *reaped_busy,
+            frozen_since: *frozen_since,
+            path_checks: path_checks.clone(),
+        }
+    }
+
+    fn restore(saved: Self::Stored) -> Self {
+        let stored::SnapshotHistory {
+            latest,
+            first_time,
+            previous_time,
+            at_gate,
+            count,
+            unstoppable,
+            refused,
+            threads,
+            busy_children,
+            reaped_busy,
+            frozen_since,
+            path_checks,
+        } = saved;
+        Self {
+            latest,
+            first_time,
+            previous_time,
+            at_gate,
+            count,
+            unstoppable,
+            refused,
+            threads: restore_all(threads),
+            busy_children: busy_children.into_iter().collect(),
+            reaped_busy,
+            frozen_since,
+            path_checks,
+        }
     }
 }

@@ -73,6 +73,29 @@ fn an_address_reused_before_its_free_returns_stays_held() {
 }
 
 #[test]
+fn an_address_reused_and_freed_again_before_its_first_free_returns_is_no_unknown_free() {
+    let mut script = launched();
+    script.malloc(16, 100).enter("cudaFree", &[(Address, 16)]);
+    script.on(2).malloc(16, 7).call("cudaFree", &[(Address, 16)]).on(PID).leave("cudaFree", 0);
+    assert_eq!((script.held(), script.process().ledger.unknown_frees), (0, 0));
+}
+
+#[test]
+fn a_stream_or_event_handle_reused_before_its_destruction_returns_keeps_its_state() {
+    let mut script = launched();
+    script
+        .stream(10, 1)
+        .enter("cudaStreamDestroy", &[(Stream, 10)])
+        .on(3)
+        .enter("cudaEventDestroy", &[(Event, 5)]);
+    script.on(2).stream(10, 0).on(PID).leave("cudaStreamDestroy", 0).on(2).launch(1, 10);
+    script.call("cudaEventRecord", &[(Event, 5), (Stream, 10)]).on(3).leave("cudaEventDestroy", 0).on(2);
+    assert_eq!(script.call("cudaEventSynchronize", &[(Event, 5)]).pending(), [0; 0]);
+    // The new stream is a blocking one.
+    assert_eq!(script.launch(2, 10).launch(3, 0).sync(0).pending(), [0; 0]);
+}
+
+#[test]
 fn frees_that_match_nothing_are_told_apart() {
     let mut script = launched();
     script

@@ -3,14 +3,15 @@
 use std::mem::replace;
 
 use cuspy_format::catalogue::Args;
-use serde::{Deserialize, Serialize};
+use cuspy_format::checkpoint as stored;
 
-use super::contexts::Current;
+use super::checkpoint::Checkpointed;
+use super::contexts::ContextStack;
 use super::{Call, Outcome, Poll};
 use cuspy_format::event::{FunctionId, NameId, Nanos};
 
 /// A call in flight.
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug)]
 pub struct Frame {
     /// Its function.
     pub function: FunctionId,
@@ -24,8 +25,15 @@ pub struct Frame {
     pub counted: bool,
     /// Whether events were lost since it began, so that it may be over.
     pub doubtful: bool,
-    /// How much work had been queued, and how many blocks allocated, when it began.
-    pub(super) marks: (u64, u64),
+    pub(super) marks: Marks,
+}
+
+/// The serial numbers of the latest work and the latest block when a call began. What is newer is not the call's concern.
+#[derive(Clone, Copy, Debug)]
+pub(super) struct Marks {
+    pub work: u64,
+    /// For a free of memory that the ledger does not hold, this is 0.
+    pub block: u64,
 }
 
 impl Frame {
@@ -50,8 +58,7 @@ impl Frame {
 }
 
 /// A thread that has made calls.
-#[derive(Debug, Default, Serialize, Deserialize)]
-#[serde(default)]
+#[derive(Debug, Default)]
 pub struct Thread {
     /// Its name, if that is known.
     pub name: String,
@@ -67,10 +74,11 @@ pub struct Thread {
     pub ended: Option<Nanos>,
     /// Whether its calls in flight have been handed out as ended.
     closed: bool,
-    pub(super) current: Current,
+    pub(super) current: ContextStack,
 }
 
 impl Thread {
+    /// Reports the calls in flight as ended, once.
     pub(super) fn close(&mut self, pid: u32, tid: u32, time: Nanos, outcome: Outcome, ended: &mut Vec<Call>) {
         if replace(&mut self.closed, outcome == Outcome::Unfinished) {
             return;
@@ -80,8 +88,71 @@ impl Thread {
         }));
     }
 
+    /// Events of this thread were lost, so its calls in flight may be over.
     pub(super) fn doubt(&mut self, time: Nanos) {
         (self.last_call, self.poll) = (time, None);
         self.frames.iter_mut().for_each(|frame| frame.doubtful = true);
+    }
+}
+
+impl Checkpointed for Frame {
+    type Stored = stored::Frame;
+
+    fn save(&self) -> Self::Stored {
+        let Self { function, start, args, name, counted, doubtful, marks } = self;
+        stored::Frame {
+            function: *function,
+            start: *start,
+            args: *args,
+            name: *name,
+            counted: *counted,
+            doubtful: *doubtful,
+            marks: (marks.work, marks.block),
+        }
+    }
+
+    fn restore(saved: Self::Stored) -> Self {
+        let stored::Frame { function, start, args, name, counted, doubtful, marks } = saved;
+        Self {
+            function,
+            start,
+            args,
+            name,
+            counted,
+            doubtful,
+            marks: Marks { work: marks.0, block: marks.1 },
+        }
+    }
+}
+
+impl Checkpointed for Thread {
+    type Stored = stored::Thread;
+
+    fn save(&self) -> Self::Stored {
+        let Self { name, frames, last_call, last_activity, poll, ended, closed, current } = self;
+        stored::Thread {
+            name: name.clone(),
+            frames: frames.iter().map(Frame::save).collect(),
+            last_call: *last_call,
+            last_activity: *last_activity,
+            poll: poll.as_ref().map(Poll::save),
+            ended: *ended,
+            closed: *closed,
+            current: current.0.clone(),
+        }
+    }
+
+    fn restore(saved: Self::Stored) -> Self {
+        let stored::Thread { name, frames, last_call, last_activity, poll, ended, closed, current } = saved;
+        Self {
+            name,
+            frames: frames.into_iter().map(Frame::restore).collect(),
+            last_call,
+            last_activity,
+            poll: poll.map(Poll::restore),
+            ended,
+            closed,
+            current: ContextStack(current),
+        }
     }
 }

@@ -3,39 +3,26 @@
 //! Probes on the host never see when a kernel really runs, so this can only err on the side of listing too much.
 
 pub(super) mod queues;
+mod saving;
+mod waits;
 
-use std::collections::VecDeque;
+use std::collections::{BTreeMap, BTreeSet, VecDeque};
+use std::fmt;
 
 use rustc_hash::FxHashMap;
-use serde::{Deserialize, Serialize};
 
 use super::Scope;
+use cuspy_format::checkpoint::{StreamKey, StreamPoint, WaitTarget};
 use cuspy_format::event::{FunctionId, NameId, Nanos};
 
 /// How much of one stream's work is remembered in full. A real queue blocks its caller long before this.
 const MAX_QUEUED: usize = 4096;
 
-/// A stream. The default ones exist once in each context.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord, Serialize, Deserialize)]
-pub(super) enum Key {
-    Legacy(Scope),
-    PerThread(Scope, u32),
-    Created(u64),
-}
-
-impl Key {
-    #[inline]
-    pub fn new(handle: u64, per_thread_default: bool, scope: Scope, tid: u32) -> Self {
-        match (handle, per_thread_default) {
-            (0, false) | (1, _) => Key::Legacy(scope),
-            (0, true) | (2, _) => Key::PerThread(scope, tid),
-            _ => Key::Created(handle),
-        }
-    }
-}
+/// With more streams than this, a stream that is destroyed or falls idle gives up its memory at once.
+const MANY_STREAMS: usize = 4096;
 
 /// Something queued on a stream.
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug)]
 pub struct Work {
     /// The call that queued it.
     pub function: FunctionId,
@@ -52,30 +39,16 @@ pub struct Work {
     /// Its place among all the process's work.
     pub serial: u64,
     /// For a wait on an event: the point in another stream that it waits for.
-    pub(super) after: Option<Point>,
+    pub(super) after: Option<StreamPoint>,
 }
-
-/// All of a stream's work up to a serial number.
-#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
-pub(super) struct Point(pub Key, pub u64);
 
 /// What a synchronise or a query is about.
-#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
-pub struct Wanted(pub(super) Target);
-
-#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
-pub(super) enum Target {
-    Stream(Key),
-    Event(u64),
-    /// What an OpenCL call waits for: all that is on a queue, and some events. 0 is none.
-    Commands(u64, [u64; 4]),
-    Scope(Scope),
-    Everything,
-}
+#[derive(Clone, Copy, Debug)]
+pub struct Wanted(pub(super) WaitTarget);
 
 impl Wanted {
     /// All the process's work.
-    pub const EVERYTHING: Wanted = Wanted(Target::Everything);
+    pub const EVERYTHING: Wanted = Wanted(WaitTarget::Everything);
 }
 
 /// The work that stands between a wait and its end.
@@ -87,25 +60,102 @@ pub struct Outstanding<'a> {
     pub forgotten: u64,
 }
 
-#[derive(Debug, Serialize, Deserialize)]
+/// Work that is only counted.
+#[derive(Clone, Copy, Debug, Default)]
+struct Forgotten {
+    count: u64,
+    last_serial: u64,
+}
+
+impl Forgotten {
+    fn add(&mut self, count: u64, last_serial: u64) {
+        *self = Forgotten {
+            count: self.count.saturating_add(count),
+            last_serial: self.last_serial.max(last_serial),
+        };
+    }
+}
+
+#[derive(Debug)]
 struct Stream {
     scope: Scope,
-    /// Whether it is known to take turns with the legacy default stream.
+    /// Whether it is known to synchronise implicitly with the legacy default stream.
     blocking: bool,
+    /// When its creation returned, or 0 if that was not seen.
+    created: Nanos,
     destroyed: bool,
-    /// The stream on which the capture that it is part of began.
-    capture: Option<Key>,
+    /// The stream on which the graph capture that it is part of began.
+    capture: Option<StreamKey>,
     queue: VecDeque<Work>,
-    /// How much has dropped off the front of the queue, and the last of it.
-    forgotten: (u64, u64),
+    /// What has dropped off the front of the queue.
+    forgotten: Forgotten,
+    /// Whether it is in [`Index::busy`].
+    is_indexed: Derived<bool>,
+}
+
+impl Stream {
+    fn new(scope: Scope, blocking: bool, created: Nanos) -> Self {
+        let (queue, forgotten, is_indexed) = Default::default();
+        Stream { scope, blocking, created, destroyed: false, capture: None, queue, forgotten, is_indexed }
+    }
+
+    fn index_entry(&self, key: StreamKey) -> BusyStream {
+        BusyStream { scope: self.scope, blocking: self.blocking, key }
+    }
+
+    fn is_idle(&self) -> bool {
+        self.queue.is_empty() && self.forgotten.count == 0
+    }
+
+    fn last_serial(&self) -> u64 {
+        self.queue.back().map_or(self.forgotten.last_serial, |work| work.serial)
+    }
+
+    fn forget_oldest(&mut self, count: usize) {
+        self.queue.drain(..count).for_each(|work| self.forgotten.add(1, work.serial));
+    }
+}
+
+/// Ordered so that a context's streams, and its blocking ones, are each one range.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+struct BusyStream {
+    scope: Scope,
+    blocking: bool,
+    key: StreamKey,
+}
+
+/// Spares each call a visit to every stream, of which a program may leave tens of thousands behind.
+#[derive(Default)]
+struct Index {
+    /// Every stream that has work. One that falls idle stays until a wait for many streams comes across it, so that
+    /// a loop on one stream never changes this set.
+    busy: BTreeSet<BusyStream>,
+    /// The streams that are part of a capture.
+    capturing: Vec<StreamKey>,
+    /// The stream that was last given work.
+    latest: Option<StreamKey>,
+    /// Reused by each wait.
+    points: Vec<StreamPoint>,
+}
+
+/// State that follows from the rest, or only saves time. It is not printed and not stored.
+#[derive(Default)]
+struct Derived<T>(T);
+
+impl<T> fmt::Debug for Derived<T> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str("..")
+    }
 }
 
 /// A process's streams and events.
-#[derive(Debug, Default, Serialize, Deserialize)]
-#[serde(default)]
+#[derive(Debug, Default)]
 pub struct Streams {
-    streams: FxHashMap<Key, Stream>,
-    events: FxHashMap<u64, Point>,
+    streams: FxHashMap<StreamKey, Stream>,
+    events: FxHashMap<u64, StreamPoint>,
+    /// For each context, the work of the streams that were dropped to save memory.
+    forgotten: BTreeMap<Scope, Forgotten>,
+    index: Derived<Index>,
     serial: u64,
     /// How many kernels, graphs and host functions have been launched.
     pub launches: u64,
@@ -121,57 +171,101 @@ impl Streams {
         self.streams.len()
     }
 
+    #[cfg(test)]
+    pub(super) fn indexed_count(&self) -> usize {
+        self.index.0.busy.len()
+    }
+
+    /// How much work is remembered in full.
+    pub(super) fn work_count(&self) -> usize {
+        self.streams.values().map(|stream| stream.queue.len()).sum()
+    }
+
     /// A number that all work queued from now on exceeds.
     pub(super) fn mark(&self) -> u64 {
         self.serial
     }
 
-    fn stream(&mut self, key: Key, scope: Scope) -> &mut Stream {
-        let blocking = !matches!(key, Key::Created(_));
-        let new = || Stream {
-            scope,
-            blocking,
-            destroyed: false,
-            capture: None,
-            queue: VecDeque::new(),
-            forgotten: (0, 0),
+    /// A stream whose creation was not seen is assumed not to block, which proves the least.
+    fn stream(streams: &mut FxHashMap<StreamKey, Stream>, key: StreamKey, scope: Scope) -> &mut Stream {
+        streams.entry(key).or_insert_with(|| Stream::new(scope, !matches!(key, StreamKey::Created(_)), 0))
+    }
+
+    fn remove(&mut self, key: StreamKey) -> Option<Stream> {
+        let stream = self.streams.remove(&key)?;
+        self.index.0.busy.remove(&stream.index_entry(key));
+        Some(stream)
+    }
+
+    /// Drops a stream, and keeps a count of its work.
+    fn forget(&mut self, key: StreamKey) {
+        if let Some(stream) = self.remove(key).filter(|stream| !stream.is_idle()) {
+            let count = stream.forgotten.count.saturating_add(stream.queue.len() as u64);
+            self.forgotten.entry(stream.scope).or_default().add(count, stream.last_serial());
+        }
+    }
+
+    /// Drops half of the streams: first the idle ones, and then those with the oldest work.
+    pub(super) fn forget_half(&mut self) {
+        let droppable = self.streams.iter().filter(|(_, stream)| stream.capture.is_none());
+        let mut keys: Vec<_> =
+            droppable.map(|(&key, stream)| (stream.last_serial(), stream.created, key)).collect();
+        keys.sort_unstable();
+        keys[..keys.len() / 2].iter().for_each(|&(.., key)| self.forget(key));
+        self.streams.shrink_to_fit();
+    }
+
+    /// Keeps only a count of the older half of each stream's work.
+    pub(super) fn forget_older_work(&mut self) {
+        for stream in self.streams.values_mut() {
+            stream.forget_oldest(stream.queue.len() / 2);
+            stream.queue.shrink_to_fit();
+        }
+    }
+
+    pub(super) fn create(&mut self, key: StreamKey, scope: Scope, blocking: bool, time: Nanos) {
+        self.remove(key);
+        self.streams.insert(key, Stream::new(scope, blocking, time));
+    }
+
+    /// The stream's work goes on, so the stream is kept until that has been waited for. `began` is when the call did:
+    /// another thread may have been given the same handle since.
+    pub(super) fn destroy(&mut self, key: StreamKey, began: Nanos) {
+        let is_crowded = self.streams.len() > MANY_STREAMS;
+        let Some(stream) = self.streams.get_mut(&key).filter(|stream| stream.created <= began) else {
+            return;
         };
-        self.streams.entry(key).or_insert_with(new)
-    }
-
-    pub(super) fn create(&mut self, key: Key, scope: Scope, blocking: bool) {
-        self.streams.remove(&key);
-        self.stream(key, scope).blocking = blocking;
-    }
-
-    /// Its work goes on, so it is kept until that has been waited for.
-    pub(super) fn destroy(&mut self, key: Key) {
-        self.streams.entry(key).and_modify(|stream| stream.destroyed = true);
-        if self.streams.get(&key).is_some_and(|stream| stream.queue.is_empty())
-            || self.streams.len() > MAX_QUEUED
-        {
-            self.streams.remove(&key);
+        stream.destroyed = true;
+        if stream.queue.is_empty() || is_crowded {
+            self.forget(key);
         }
     }
 
     pub(super) fn destroy_scope(&mut self, scope: Scope) {
         self.streams.retain(|_, stream| stream.scope != scope);
+        self.index.0.busy.retain(|stream| stream.scope != scope);
+        self.forgotten.remove(&scope);
     }
 
     #[inline]
-    pub(super) fn queue(&mut self, key: Key, scope: Scope, mut work: Work) {
+    pub(super) fn queue(&mut self, key: StreamKey, scope: Scope, mut work: Work) {
         self.serial += 1;
         work.serial = self.serial;
         let stream = match self.streams.get_mut(&key) {
             Some(stream) => stream,
-            None => self.stream(key, scope),
+            None => Self::stream(&mut self.streams, key, scope),
         };
         if stream.capture.is_some() {
             return;
         }
-        if stream.queue.len() == MAX_QUEUED {
-            stream.forgotten =
-                (stream.forgotten.0 + 1, stream.queue.pop_front().map_or(0, |work| work.serial));
+        if !std::mem::replace(&mut stream.is_indexed.0, true) {
+            self.index.0.busy.insert(stream.index_entry(key));
+        }
+        self.index.0.latest = Some(key);
+        if stream.queue.len() >= MAX_QUEUED
+            && let Some(oldest) = stream.queue.pop_front()
+        {
+            stream.forgotten.add(1, oldest.serial);
         }
         stream.queue.push_back(work.clone());
         if work.is_launch {
@@ -181,145 +275,57 @@ impl Streams {
         }
     }
 
-    pub(super) fn record_event(&mut self, event: u64, key: Key, mark: u64) {
-        self.events.insert(event, Point(key, mark));
+    pub(super) fn record_event(&mut self, event: u64, key: StreamKey, mark: u64) {
+        self.events.insert(event, StreamPoint(key, mark));
     }
 
     pub(super) fn forget_event(&mut self, event: u64) {
         self.events.remove(&event);
     }
 
-    pub(super) fn wait_for_event(&mut self, key: Key, scope: Scope, event: u64, work: Work) {
+    /// `mark` is from when the call began. A later recording belongs to a new event that was given the same handle.
+    pub(super) fn destroy_event(&mut self, event: u64, mark: u64) {
+        if self.events.get(&event).is_some_and(|point| point.1 <= mark) {
+            self.forget_event(event);
+        }
+    }
+
+    pub(super) fn wait_for_event(&mut self, key: StreamKey, scope: Scope, event: u64, work: Work) {
         let Some(&point) = self.events.get(&event) else { return };
         let Some(other) = self.streams.get(&point.0) else { return };
         // Waiting for an event of a capture joins that capture.
         if let Some(origin) = other.capture {
-            self.stream(key, scope).capture = Some(origin);
+            self.join_capture(key, scope, origin);
         } else if other.queue.front().is_some_and(|oldest| oldest.serial <= point.1) {
             self.queue(key, scope, Work { after: Some(point), ..work });
         }
     }
 
     /// Drops the waits at the front of a stream that are for finished work.
-    pub(super) fn prune(&mut self, key: Key) {
+    pub(super) fn prune(&mut self, key: StreamKey) {
         let oldest = |streams: &Self, key| {
             streams.streams.get(&key)?.queue.front().map(|work| (work.serial, work.after))
         };
-        while let Some((_, Some(Point(other, upto)))) = oldest(self, key)
+        while let Some((_, Some(StreamPoint(other, upto)))) = oldest(self, key)
             && oldest(self, other).is_none_or(|(serial, _)| serial > upto)
         {
             self.streams.get_mut(&key).and_then(|stream| stream.queue.pop_front());
         }
     }
 
-    pub(super) fn begin_capture(&mut self, key: Key, scope: Scope) {
-        self.stream(key, scope).capture = Some(key);
-    }
-
-    pub(super) fn end_capture(&mut self, key: Key) {
-        self.streams
-            .values_mut()
-            .filter(|stream| stream.capture == Some(key))
-            .for_each(|stream| stream.capture = None);
-    }
-
-    fn points(&self, wanted: Wanted, mark: u64) -> Vec<Point> {
-        let streams = |scope: Option<Scope>| {
-            let within = self
-                .streams
-                .iter()
-                .filter(move |(_, stream)| scope.is_none_or(|scope| stream.scope == scope));
-            within.map(|(&key, _)| Point(key, mark)).collect()
-        };
-        // An event that was recorded again meanwhile stands for more than was waited for.
-        let point = |event: &u64| self.events.get(event).filter(|point| point.1 <= mark).copied();
-        match wanted.0 {
-            Target::Stream(key) => vec![Point(key, mark)],
-            Target::Event(event) => point(&event).into_iter().collect(),
-            Target::Commands(queue, events) => {
-                events.iter().filter_map(point).chain([Point(Key::Created(queue), mark)]).collect()
-            }
-            Target::Scope(scope) => streams(Some(scope)),
-            Target::Everything => streams(None),
+    /// The stream becomes part of the graph capture that began on `origin`, which may be itself.
+    pub(super) fn join_capture(&mut self, key: StreamKey, scope: Scope, origin: StreamKey) {
+        if Self::stream(&mut self.streams, key, scope).capture.replace(origin).is_none() {
+            self.index.0.capturing.push(key);
         }
     }
 
-    /// The streams that take turns with `key`: the legacy stream with all blocking ones, and they with it.
-    fn partners(&self, key: Key) -> impl Iterator<Item = Key> {
-        let own = self.streams.get(&key).filter(|stream| stream.blocking).map(|stream| stream.scope);
-        let all_of = if let Key::Legacy(scope) = key { Some(scope) } else { None };
-        let blocking = all_of.into_iter().flat_map(move |scope| {
-            self.streams
-                .iter()
-                .filter(move |(_, stream)| stream.blocking && stream.scope == scope)
-                .map(|(&key, _)| key)
+    pub(super) fn end_capture(&mut self, origin: StreamKey) {
+        self.index.0.capturing.retain(|key| {
+            self.streams.get_mut(key).is_some_and(|stream| {
+                stream.capture.take_if(|capture| *capture == origin);
+                stream.capture.is_some()
+            })
         });
-        blocking.chain(own.map(Key::Legacy)).filter(move |&other| other != key)
-    }
-
-    /// A blocking copy that began at `mark` is done. It ran on its stream, and so after those that take turns with it.
-    pub(super) fn finish_copy(&mut self, key: Key, mark: u64, time: Nanos) {
-        for key in self.partners(key).chain([key]).collect::<Vec<_>>() {
-            self.retire(Wanted(Target::Stream(key)), mark, time);
-        }
-    }
-
-    /// A wait that began at `mark` has succeeded. Says whether that proved any work finished.
-    pub(super) fn retire(&mut self, wanted: Wanted, mark: u64, time: Nanos) -> bool {
-        let (mut points, mut any) = (self.points(wanted, mark), false);
-        while let Some(Point(key, upto)) = points.pop() {
-            let Some(stream) = self.streams.get_mut(&key) else { continue };
-            let mut newest = None;
-            while let Some(work) = stream.queue.pop_front_if(|work| work.serial <= upto) {
-                newest = Some(work.serial);
-                points.extend(work.after);
-                // Copies alone are no progress: a program that thrashes makes many.
-                if work.is_launch {
-                    self.last_progress = Some(time);
-                }
-            }
-            if stream.forgotten.1 <= upto {
-                stream.forgotten = (0, 0);
-            }
-            let is_spent = stream.destroyed && stream.queue.is_empty();
-            if let Some(newest) = newest {
-                any = true;
-                points.extend(self.partners(key).map(|partner| Point(partner, newest)));
-            }
-            if is_spent {
-                self.streams.remove(&key);
-            }
-        }
-        any
-    }
-
-    /// What a wait that began at `mark` may be waiting for.
-    pub(super) fn outstanding(&self, wanted: Wanted, mark: u64) -> Outstanding<'_> {
-        let (mut points, mut reached) = (self.points(wanted, mark), FxHashMap::<Key, u64>::default());
-        if let Target::Stream(key @ Key::Legacy(_)) = wanted.0 {
-            points.extend(self.partners(key).map(|partner| Point(partner, mark)));
-        }
-        let mut outstanding = Outstanding::default();
-        while let Some(Point(key, upto)) = points.pop() {
-            let (Some(stream), from) = (self.streams.get(&key), reached.get(&key).copied()) else { continue };
-            if from >= Some(upto) {
-                continue;
-            }
-            reached.insert(key, upto);
-            outstanding.forgotten += if from.is_none() { stream.forgotten.0 } else { 0 };
-            let new = stream.queue.iter().filter(|work| Some(work.serial) > from && work.serial <= upto);
-            points.extend(new.clone().filter_map(|work| work.after));
-            if let Some(newest) = new.clone().next_back() {
-                points.extend(self.partners(key).map(|partner| Point(partner, newest.serial)));
-            }
-            outstanding.work.extend(new.filter(|work| work.after.is_none()));
-        }
-        outstanding.work.sort_by_key(|work| work.serial);
-        outstanding
-    }
-
-    /// What a wait that began now would be waiting for.
-    pub fn pending(&self, wanted: Wanted) -> Outstanding<'_> {
-        self.outstanding(wanted, self.serial)
     }
 }

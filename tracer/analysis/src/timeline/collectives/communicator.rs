@@ -2,10 +2,10 @@
 
 use std::collections::{BTreeMap, VecDeque};
 
-use cuspy_format::catalogue::{Args, CollectiveKind, Op, Role};
-use serde::{Deserialize, Serialize};
+use cuspy_format::checkpoint::{self as stored, Lane, Operation, OperationArgs};
+use cuspy_format::event::Nanos;
 
-use cuspy_format::event::{Function, Nanos};
+use crate::timeline::checkpoint::Checkpointed;
 
 /// A full launch queue blocks its caller, so no rank gets further ahead of another than this.
 const REMEMBERED_COLLECTIVES: usize = 1024;
@@ -13,81 +13,8 @@ const REMEMBERED_COLLECTIVES: usize = 1024;
 const REMEMBERED_TRANSFERS: usize = 32;
 const MAX_LANES: usize = 1 << 14;
 
-/// A series of operations that ranks match one for one, in the order in which each issues them.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
-#[serde(rename_all = "snake_case")]
-pub enum Lane {
-    /// Creating the communicator.
-    Join,
-    /// The collectives.
-    Collectives,
-    /// Splitting it.
-    Splits,
-    /// The sends to this rank.
-    Send(u32),
-    /// The receives from this rank.
-    Receive(u32),
-    /// Finalising, destroying or aborting it. Together they count as one operation.
-    Leave,
-}
-
-/// What the parties to an operation must agree on.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Shape {
-    /// What it is. None is joining.
-    pub kind: Option<CollectiveKind>,
-    /// How many elements, or for joining how many ranks.
-    pub count: u64,
-    /// Their size in all.
-    pub bytes: Option<u64>,
-    /// As `ncclDataType_t`.
-    pub data_type: Option<u32>,
-    /// As `ncclRedOp_t`.
-    pub reduction: Option<u32>,
-    /// The root.
-    pub root: Option<u32>,
-}
-
-impl Shape {
-    /// None if the call has nothing to agree on, or an argument could not be read.
-    pub(super) fn of(function: &Function, args: &Args) -> Option<Shape> {
-        let (kind, count) = match function.op {
-            Op::Collective(kind) => (Some(kind), function.arg(args, Role::Count)?),
-            Op::CreateCommunicator => (None, function.arg(args, Role::Size)?),
-            _ => return None,
-        };
-        let small = |role| {
-            if function.roles.contains(&role) {
-                Some(Some(function.arg(args, role)? as u32))
-            } else {
-                Some(None)
-            }
-        };
-        Some(Shape {
-            kind,
-            count,
-            bytes: function.arg(args, Role::Bytes),
-            data_type: small(Role::DataType)?,
-            reduction: small(Role::Reduction)?,
-            root: small(Role::Root)?,
-        })
-    }
-}
-
-/// One operation of a lane.
-#[derive(Clone, Debug, Serialize, Deserialize)]
-pub struct Operation {
-    /// Its place in the lane, from 1.
-    pub sequence: u64,
-    /// What it was given.
-    pub shape: Option<Shape>,
-    /// The serial of the [`crate::timeline::Work`] that it queued, or 0.
-    pub serial: u64,
-}
-
 /// A communicator, as one of its ranks has it.
-#[derive(Clone, Debug, Default, Serialize, Deserialize)]
-#[serde(default)]
+#[derive(Clone, Debug, Default)]
 pub struct Communicator {
     /// Its handle, or 0 until that is known.
     pub handle: u64,
@@ -127,7 +54,7 @@ impl Communicator {
     }
 
     /// Gives the operation's sequence number.
-    pub(super) fn issue(&mut self, lane: Lane, shape: Option<Shape>) -> u64 {
+    pub(super) fn issue(&mut self, lane: Lane, shape: Option<OperationArgs>) -> u64 {
         if lane == Lane::Leave && self.issued(lane) > 0 {
             return 1;
         }
@@ -152,8 +79,45 @@ impl Communicator {
         self.is_counted &= last.is_some();
     }
 
+    /// Forgets the older half of each lane. The sequence numbers go on.
+    pub(super) fn halve(&mut self) {
+        self.lanes.values_mut().for_each(|recent| drop(recent.drain(..recent.len() / 2)));
+    }
+
     pub(super) fn note_queued(&mut self, lane: Lane, sequence: u64, serial: u64) {
         let recent = self.lanes.get_mut(&lane).into_iter().flatten();
         recent.rev().filter(|it| it.sequence == sequence).take(1).for_each(|it| it.serial = serial);
+    }
+}
+
+impl Checkpointed for Communicator {
+    type Stored = stored::Communicator;
+
+    fn save(&self) -> Self::Stored {
+        let Self { handle, id, rank, size, order, is_counted, since, lanes } = self;
+        stored::Communicator {
+            handle: *handle,
+            id: *id,
+            rank: *rank,
+            size: *size,
+            order: order.clone(),
+            is_counted: *is_counted,
+            since: *since,
+            lanes: lanes.iter().map(|(&lane, recent)| (lane, recent.clone().into())).collect(),
+        }
+    }
+
+    fn restore(saved: Self::Stored) -> Self {
+        let stored::Communicator { handle, id, rank, size, order, is_counted, since, lanes } = saved;
+        Self {
+            handle,
+            id,
+            rank,
+            size,
+            order,
+            is_counted,
+            since,
+            lanes: lanes.into_iter().map(|(lane, recent)| (lane, recent.into())).collect(),
+        }
     }
 }

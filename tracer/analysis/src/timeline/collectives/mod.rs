@@ -9,10 +9,11 @@ use std::hash::Hasher;
 use std::sync::Arc;
 
 use cuspy_format::catalogue::{Args, CollectiveKind, Op, Role};
-use serde::{Deserialize, Serialize};
+use cuspy_format::checkpoint::{self as stored, Lane, Operation, OperationArgs, OperationRef};
 
-pub use communicator::{Communicator, Lane, Operation, Shape};
+pub use communicator::Communicator;
 
+use super::checkpoint::{Checkpointed, restore_all, save_all};
 use super::{Call, Outcome, Outstanding};
 use cuspy_format::event::{Function, Nanos};
 
@@ -22,38 +23,25 @@ const MAX_OPEN: usize = 4096;
 /// The deepest that splits of splits are followed.
 const MAX_SPLITS: usize = 16;
 
-/// Points to an operation.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
-pub struct Mark {
-    /// The key in [`Collectives::communicators`].
-    pub communicator: u64,
-    /// The lane.
-    pub lane: Lane,
-    /// The place in it.
-    pub sequence: u64,
-}
-
 /// A thread that is in an NCCL call or a group.
-#[derive(Clone, Debug, Default, Serialize, Deserialize)]
-#[serde(default)]
+#[derive(Clone, Debug, Default)]
 struct Caller {
     /// How many groups it has begun and not ended.
     depth: u32,
     /// What its group has put off.
-    grouped: Vec<Mark>,
+    grouped: Vec<OperationRef>,
     /// What its present call has issued.
-    current: Option<Mark>,
+    current: Option<OperationRef>,
 }
 
 /// All that a process does with NCCL.
-#[derive(Clone, Debug, Default, Serialize, Deserialize)]
-#[serde(default)]
+#[derive(Clone, Debug, Default)]
 pub struct Collectives {
     /// By the order in which they were first seen. They are shared, so that a job's verdict can keep them cheaply.
     pub communicators: BTreeMap<u64, Arc<Communicator>>,
-    /// Whether some have been dropped from that.
+    /// Whether there were too many communicators, so that some were dropped.
     pub has_forgotten: bool,
-    /// The keys of those that have not been destroyed.
+    /// The key of each communicator that has not been destroyed, by its handle.
     handles: BTreeMap<u64, u64>,
     callers: BTreeMap<u32, Caller>,
     created: u64,
@@ -61,31 +49,32 @@ pub struct Collectives {
 
 impl Collectives {
     /// What the thread's present call has issued or, if that ends a group, what the group has.
-    pub fn in_call(&self, tid: u32) -> Vec<Mark> {
+    pub fn in_call(&self, tid: u32) -> Vec<OperationRef> {
         let Some(caller) = self.callers.get(&tid) else { return Vec::new() };
         caller.grouped.iter().filter(|_| caller.depth == 0).chain(&caller.current).copied().collect()
     }
 
     /// What all the calls in flight have issued.
-    pub fn in_calls(&self) -> impl Iterator<Item = Mark> {
+    pub fn in_calls(&self) -> impl Iterator<Item = OperationRef> {
         self.callers.keys().flat_map(|&tid| self.in_call(tid))
     }
 
     /// What was issued in groups that have not been ended, and so has not begun.
-    pub fn held_back(&self) -> impl Iterator<Item = Mark> {
+    pub fn held_back(&self) -> impl Iterator<Item = OperationRef> {
         self.callers.values().filter(|caller| caller.depth > 0).flat_map(|caller| &caller.grouped).copied()
     }
 
     /// The operations that are among this work, oldest first.
-    pub fn among(&self, outstanding: &Outstanding) -> Vec<Mark> {
+    pub fn among(&self, outstanding: &Outstanding) -> Vec<OperationRef> {
         let Some(oldest) = outstanding.work.first() else { return Vec::new() };
         let is_among = |serial| outstanding.work.binary_search_by_key(&serial, |work| work.serial).is_ok();
         let mut found = Vec::new();
         for (&key, communicator) in &self.communicators {
             for (lane, recent) in communicator.lanes() {
                 let newer = recent.iter().rev().take_while(|it| it.serial == 0 || it.serial >= oldest.serial);
-                let mark =
-                    |it: &Operation| (it.serial, Mark { communicator: key, lane, sequence: it.sequence });
+                let mark = |it: &Operation| {
+                    (it.serial, OperationRef { communicator: key, lane, sequence: it.sequence })
+                };
                 found.extend(newer.filter(|it| is_among(it.serial)).map(mark));
             }
         }
@@ -97,6 +86,11 @@ impl Collectives {
     pub(super) fn doubt_until(&mut self, time: Nanos) {
         let older = self.communicators.values_mut().filter(|it| it.is_counted && it.since <= time);
         older.for_each(|communicator| Arc::make_mut(communicator).is_counted = false);
+    }
+
+    /// Forgets the older half of the operations that are remembered.
+    pub(super) fn halve(&mut self) {
+        self.communicators.values_mut().for_each(|communicator| Arc::make_mut(communicator).halve());
     }
 
     /// Calls were lost.
@@ -126,8 +120,8 @@ impl Collectives {
             _ => return,
         };
         let mark = target.and_then(|(key, lane)| {
-            let sequence = self.edit(key)?.issue(lane, Shape::of(function, args));
-            Some(Mark { communicator: key, lane, sequence })
+            let sequence = self.edit(key)?.issue(lane, OperationArgs::of(function, args));
+            Some(OperationRef { communicator: key, lane, sequence })
         });
         let position = function.roles.iter().take(Args::CAPACITY).position(|&role| role == Role::Sequence);
         if let Some((mark, position)) = mark.zip(position)
@@ -147,7 +141,7 @@ impl Collectives {
         }
     }
 
-    /// Such a call is over. `serial` is that of the latest work.
+    /// An outermost NCCL call is over. `serial` is that of the latest work.
     pub(super) fn leave(&mut self, function: &Function, call: &Call, serial: u64) {
         let mut caller = self.callers.remove(&call.tid).unwrap_or_default();
         let succeeded = matches!(call.outcome, Outcome::Returned(result) if function.api.is_success(result));
@@ -172,11 +166,11 @@ impl Collectives {
         }
     }
 
-    fn take_effect(&mut self, function: &Function, call: &Call, mark: Option<Mark>, serial: u64) {
+    fn take_effect(&mut self, function: &Function, call: &Call, mark: Option<OperationRef>, serial: u64) {
         let arg = |role| function.arg(&call.args, role);
         let handle = arg(Role::Communicator).filter(|&handle| handle != 0);
         match (function.op, mark) {
-            (Op::Collective(_), Some(Mark { communicator, lane, sequence })) => {
+            (Op::Collective(_), Some(OperationRef { communicator, lane, sequence })) => {
                 self.edit(communicator).into_iter().for_each(|it| it.note_queued(lane, sequence, serial))
             }
             (Op::CreateCommunicator, Some(mark)) => self.name(mark.communicator, handle),
@@ -214,7 +208,7 @@ impl Collectives {
     }
 
     /// What a split makes, unless its ranks cannot be told from those of the parent's other splits.
-    fn part(&self, split: Mark, color: u64, key: u64, time: Nanos) -> Option<Communicator> {
+    fn part(&self, split: OperationRef, color: u64, key: u64, time: Nanos) -> Option<Communicator> {
         let parent = self.communicators.get(&split.communicator)?;
         let id = parent.id.filter(|_| parent.is_counted && parent.order.len() < MAX_SPLITS)?;
         #[expect(
@@ -262,5 +256,48 @@ impl Collectives {
 
     fn edit(&mut self, key: u64) -> Option<&mut Communicator> {
         self.communicators.get_mut(&key).map(Arc::make_mut)
+    }
+}
+
+impl Checkpointed for Caller {
+    type Stored = stored::NcclCaller;
+
+    fn save(&self) -> Self::Stored {
+        let Self { depth, grouped, current } = self;
+        stored::NcclCaller { depth: *depth, grouped: grouped.clone(), current: *current }
+    }
+
+    fn restore(saved: Self::Stored) -> Self {
+        let stored::NcclCaller { depth, grouped, current } = saved;
+        Self { depth, grouped, current }
+    }
+}
+
+impl Checkpointed for Collectives {
+    type Stored = stored::Collectives;
+
+    fn save(&self) -> Self::Stored {
+        let Self { communicators, has_forgotten, handles, callers, created } = self;
+        stored::Collectives {
+            communicators: communicators.iter().map(|(&key, it)| (key, it.save())).collect(),
+            has_forgotten: *has_forgotten,
+            handles: handles.clone(),
+            callers: save_all(callers),
+            created: *created,
+        }
+    }
+
+    fn restore(saved: Self::Stored) -> Self {
+        let stored::Collectives { communicators, has_forgotten, handles, callers, created } = saved;
+        Self {
+            communicators: communicators
+                .into_iter()
+                .map(|(key, it)| (key, Communicator::restore(it).into()))
+                .collect(),
+            has_forgotten,
+            handles,
+            callers: restore_all(callers),
+            created,
+        }
     }
 }

@@ -3,17 +3,15 @@
 
 use cuspy_format::catalogue::MemoryKind;
 use rustc_hash::FxHashMap;
-use serde::{Deserialize, Serialize};
 
 use super::Block;
 use cuspy_format::event::SiteId;
 
-#[derive(Debug, Default, Serialize, Deserialize)]
-#[serde(default)]
+#[derive(Debug, Default)]
 pub(super) struct AtPeak {
-    /// That of the last block allocated before the peak.
-    serial: u64,
-    freed_since: FxHashMap<(Option<SiteId>, MemoryKind), u64>,
+    /// The serial number of the last block allocated before the peak.
+    pub serial: u64,
+    pub freed_since: FxHashMap<(Option<SiteId>, MemoryKind), u64>,
 }
 
 impl AtPeak {

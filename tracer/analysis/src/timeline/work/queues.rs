@@ -1,38 +1,38 @@
 //! The two ends of each stream's queue, for those who follow the work from call to call.
 
-use super::{Key, Stream, Streams, Work};
+use cuspy_format::checkpoint::StreamKey;
+
+use super::{Streams, Work};
 
 /// A stream of one process.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub struct StreamId(Key);
+pub struct StreamId(StreamKey);
 
 impl StreamId {
     /// The thread, if this is a thread's own default stream.
     pub fn thread(self) -> Option<u32> {
-        if let Key::PerThread(_, tid) = self.0 { Some(tid) } else { None }
+        if let StreamKey::PerThread(_, tid) = self.0 { Some(tid) } else { None }
     }
 }
 
 impl Streams {
     /// The work that was queued last and its stream, if its serial number is above `seen`, which then becomes that.
-    /// A wait for an event is no work. `likely` is the stream to look at first.
+    /// A wait for an event is no work. The last argument is not used.
     #[inline]
-    pub fn queued_since(&self, seen: &mut u64, likely: Option<StreamId>) -> Option<(StreamId, &Work)> {
+    pub fn queued_since(&self, seen: &mut u64, _likely: Option<StreamId>) -> Option<(StreamId, &Work)> {
         if std::mem::replace(seen, self.serial) == self.serial {
             return None;
         }
-        let likely = likely.and_then(|id| self.streams.get_key_value(&id.0));
-        let newest = likely.into_iter().chain(&self.streams).find_map(|(&key, stream): (_, &Stream)| {
-            Some((StreamId(key), stream.queue.back().filter(|work| work.serial == self.serial)?))
-        });
-        newest.filter(|(_, work)| work.after.is_none())
+        let key = self.index.0.latest?;
+        let work = self.streams.get(&key)?.queue.back()?;
+        (work.serial == self.serial && work.after.is_none()).then_some((StreamId(key), work))
     }
 
     /// The stream's work with a lower serial number than this is proven finished.
     #[inline]
     pub fn finished_below(&self, id: StreamId) -> u64 {
         match self.streams.get(&id.0) {
-            Some(stream) if stream.forgotten.0 > 0 => 0,
+            Some(stream) if stream.forgotten.count > 0 => 0,
             stream => stream.and_then(|stream| stream.queue.front()).map_or(u64::MAX, |work| work.serial),
         }
     }

@@ -1,0 +1,63 @@
+//! What snapshots have shown of a process, in a checkpoint.
+
+#![allow(missing_docs, reason = "the timeline documents the fields that it has too")]
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use serde::{Deserialize, Serialize};
+
+use crate::event::Nanos;
+use crate::recording::Refusal;
+use crate::snapshot::Snapshot;
+
+#[derive(Debug, Default, Serialize, Deserialize)]
+#[serde(default)]
+pub struct ThreadHistory {
+    pub still_since: Nanos,
+    pub last_io: Option<(Nanos, Nanos)>,
+    pub last_move: Option<(Nanos, Nanos)>,
+    pub waiting_since: Nanos,
+    pub asleep_since: Option<Nanos>,
+    pub in_call: Option<(Nanos, u32)>,
+    pub last_in_call: Option<Nanos>,
+    pub last_query: Option<Nanos>,
+    pub cpu: Option<f64>,
+    pub cpu_mark: (Nanos, u64),
+    pub last_seen: Nanos,
+    /// This and `stacks` are hashes, of frames' addresses and lines.
+    pub call_place: Option<u64>,
+    pub stacks: Vec<u64>,
+}
+
+/// A file that a thread keeps looking for.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct PathCheck {
+    /// The thread.
+    pub tid: u32,
+    /// The file.
+    pub path: String,
+    /// When it was first and last looked for.
+    pub span: (Nanos, Nanos),
+    /// How often.
+    pub count: u64,
+    /// Whether it exists.
+    pub exists: Option<bool>,
+}
+
+#[derive(Debug, Default, Serialize, Deserialize)]
+#[serde(default)]
+pub struct SnapshotHistory {
+    pub latest: Option<Arc<Snapshot>>,
+    pub first_time: Nanos,
+    pub previous_time: Option<Nanos>,
+    pub at_gate: Option<Nanos>,
+    pub count: u64,
+    pub unstoppable: Vec<u32>,
+    pub refused: Option<Refusal>,
+    pub threads: BTreeMap<u32, ThreadHistory>,
+    pub busy_children: BTreeMap<u32, Nanos>,
+    pub reaped_busy: Option<Nanos>,
+    pub frozen_since: Option<Nanos>,
+    pub path_checks: Vec<PathCheck>,
+}

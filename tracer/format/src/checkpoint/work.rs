@@ -1,0 +1,87 @@
+//! A process's streams and queued work in a checkpoint.
+
+#![allow(missing_docs, reason = "the timeline documents the fields that it has too")]
+
+use std::collections::BTreeMap;
+
+use serde::{Deserialize, Serialize};
+
+use super::Scope;
+use crate::event::{FunctionId, NameId, Nanos};
+use crate::is_default;
+
+/// A stream. The default ones exist once in each context.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord, Serialize, Deserialize)]
+pub enum StreamKey {
+    Legacy(Scope),
+    PerThread(Scope, u32),
+    Created(u64),
+}
+
+impl StreamKey {
+    /// The stream that a call of thread `tid` means by `handle`.
+    #[inline]
+    pub fn new(handle: u64, per_thread_default: bool, scope: Scope, tid: u32) -> Self {
+        match (handle, per_thread_default) {
+            (0, false) | (1, _) => Self::Legacy(scope),
+            (0, true) | (2, _) => Self::PerThread(scope, tid),
+            _ => Self::Created(handle),
+        }
+    }
+}
+
+/// All of a stream's work up to a serial number.
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+pub struct StreamPoint(pub StreamKey, pub u64);
+
+/// What a synchronise or a query is about.
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+pub enum WaitTarget {
+    Stream(StreamKey),
+    Event(u64),
+    /// What an OpenCL call waits for: all that is on a queue, and some events. 0 is none.
+    Commands(u64, [u64; 4]),
+    Scope(Scope),
+    Everything,
+}
+
+/// Something queued on a stream.
+#[derive(Debug, Serialize, Deserialize)]
+pub struct Work {
+    pub function: FunctionId,
+    pub name: Option<NameId>,
+    pub handle: u64,
+    pub stream: u64,
+    pub time: Nanos,
+    pub is_launch: bool,
+    pub serial: u64,
+    pub after: Option<StreamPoint>,
+}
+
+#[derive(Debug, Default, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Stream {
+    pub scope: Scope,
+    pub blocking: bool,
+    pub destroyed: bool,
+    pub capture: Option<StreamKey>,
+    pub queue: Vec<Work>,
+    /// How much work is only counted, and the serial number of the last of it.
+    pub forgotten: (u64, u64),
+    #[serde(skip_serializing_if = "is_default")]
+    pub created: Nanos,
+}
+
+#[derive(Debug, Default, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Streams {
+    pub streams: BTreeMap<StreamKey, Stream>,
+    pub events: BTreeMap<u64, StreamPoint>,
+    pub serial: u64,
+    pub launches: u64,
+    pub last_launch: Option<Work>,
+    pub last_progress: Option<Nanos>,
+    /// For each context, the work of streams that were dropped, as in [`Stream::forgotten`].
+    #[serde(skip_serializing_if = "BTreeMap::is_empty")]
+    pub forgotten: BTreeMap<Scope, (u64, u64)>,
+}
