@@ -8,7 +8,7 @@ endif
 DEMO := target/demo
 REAL_TESTS := $(patsubst tests/tests/%.rs,--test %,$(wildcard tests/tests/real_*.rs))
 
-.PHONY: build setup demo test test-real test-kernels test-gpu stress fuzz bench dist test-install lint
+.PHONY: build setup demo check test test-real test-kernels test-gpu stress fuzz bench dist test-install lint
 
 build: setup
 	cargo build --release --locked
@@ -54,11 +54,12 @@ stress:
 
 # Each parser gets FUZZ_SECONDS, and the trace reader ten times that. Its examples are the diagnosis tests' traces.
 FUZZ_SECONDS := 20
+FIXTURES := $(wildcard tests/fixtures/*.cuspy tests/fixtures/*/*.cuspy tests/fixtures/*/job/*.cuspy)
 fuzz: export CUSPY_FUZZ_TRACES := $(CURDIR)/target/fuzz-traces
 fuzz:
 	@scripts/setup.sh build test
 	cargo build --workspace --locked
-	rm -rf $(CUSPY_FUZZ_TRACES) && mkdir -p $(CUSPY_FUZZ_TRACES) && cp tests/fixtures/*.cuspy $(CUSPY_FUZZ_TRACES)
+	rm -rf $(CUSPY_FUZZ_TRACES) && mkdir -p $(CUSPY_FUZZ_TRACES) && cp $(FIXTURES) $(CUSPY_FUZZ_TRACES)
 	cargo test --workspace --locked --test diagnosis -- --quiet
 	CUSPY_FUZZ_SECONDS=$(FUZZ_SECONDS) cargo test --workspace --locked --lib --test symbols -- --quiet fuzz_
 	CUSPY_FUZZ_SECONDS=$(FUZZ_SECONDS)0 cargo test --workspace --locked --test traces -- --quiet fuzz_

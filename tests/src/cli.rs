@@ -63,22 +63,23 @@ pub fn skip(why: &str) -> bool {
     false
 }
 
-/// The binary under test: `CUSPY_BIN`, or the one built beside this test. It is copied to where any user can run it.
+/// The binary under test: `CUSPY_BIN`, or the one built beside this test. Unlike [`binary`], this builds no simulator.
+pub fn built_binary() -> PathBuf {
+    let beside = || {
+        let test = env::current_exe().ok()?;
+        test.ancestors().take(3).map(|folder| folder.join("cuspy")).find(|path| path.is_file())
+    };
+    env::var_os("CUSPY_BIN")
+        .map(PathBuf::from)
+        .or_else(beside)
+        .expect("build cuspy first: cargo build --workspace")
+}
+
+/// The binary under test, copied to where any user can run it.
 pub fn binary() -> &'static Path {
     static BINARY: OnceLock<PathBuf> = OnceLock::new();
     BINARY.get_or_init(|| {
-        let beside = || {
-            env::current_exe()
-                .ok()?
-                .ancestors()
-                .take(3)
-                .map(|folder| folder.join("cuspy"))
-                .find(|path| path.is_file())
-        };
-        let built = env::var_os("CUSPY_BIN")
-            .map(PathBuf::from)
-            .or_else(beside)
-            .expect("build cuspy first: cargo build --workspace");
+        let built = built_binary();
         let copy = Sim::get().root().join("cuspy");
         let modified =
             |path: &Path| fs::metadata(path).and_then(|found| Ok((found.modified()?, found.len()))).ok();

@@ -56,7 +56,7 @@ impl Picture {
 /// What a file says, by ids.
 #[derive(Default)]
 struct Sketch {
-    processes: HashMap<u64, (String, i64)>,
+    processes: BTreeMap<u64, (String, i64)>,
     tracks: HashMap<u64, (u64, String)>,
     slices: Vec<(u64, Slice)>,
     counts: Vec<(u64, String, u64, u64)>,
@@ -101,7 +101,7 @@ impl Sketch {
 fn read_chrome(bytes: &[u8]) -> Picture {
     let mut sketch = Sketch::default();
     for mut event in serde_json::from_slice::<Vec<Value>>(bytes).unwrap() {
-        for key in ["grid", "block"] {
+        for key in ["grid", "block", "global_size", "local_size"] {
             if let Some(shape) = event["args"].get_mut(key) {
                 *shape = format!("{}x{}x{}", shape[0], shape[1], shape[2]).into();
             }
