@@ -24,6 +24,18 @@ demo: build
 	target/release/cuspy export $(DEMO)/hang.cuspy -o $(DEMO)/hang.json
 	@echo "Open $(DEMO)/hang.json in https://ui.perfetto.dev or chrome://tracing"
 
+# The tests that need no root, no simulator and no waiting. `make test` runs these and the rest.
+CHECK_TESTS := --test release --test traces --test outputs
+# The tests in those targets that trace a live program or wait for the clock.
+CHECK_SKIPS := links:: hostile_names a_thread_s_id long_work_shows_progress idle_clients
+# An empty folder stands in for the simulator, so a test that needs the simulator fails instead of building it.
+check: export CUSPY_SIM_PREBUILT := $(CURDIR)/target/no-simulator
+check:
+	@scripts/setup.sh build test
+	@mkdir -p $(CUSPY_SIM_PREBUILT)
+	cargo build --workspace --locked --bin cuspy $(CHECK_TESTS)
+	cargo test --workspace --locked --no-fail-fast --lib --bins $(CHECK_TESTS) -- --quiet $(CHECK_SKIPS:%=--skip %)
+
 test:
 	@scripts/setup.sh build test
 	cargo test --workspace --locked --no-fail-fast
