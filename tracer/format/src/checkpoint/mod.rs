@@ -6,6 +6,7 @@
 
 mod calls;
 mod collectives;
+mod field_names;
 mod memory;
 mod parts;
 mod process;

@@ -1,11 +1,13 @@
 //! A checkpoint as a series of facts, and the limits that its writer and its reader both keep to.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
+use std::marker::PhantomData;
 use std::mem::take;
 
-use serde::de::IgnoredAny;
+use serde::de::{DeserializeSeed, IgnoredAny};
 use serde::{Deserialize, Serialize};
 
+use super::field_names::FieldNames;
 use super::{Checkpoint, VERSION};
 use crate::event::Fact;
 
@@ -24,11 +26,15 @@ fn count_containers(bytes: &[u8]) -> usize {
 }
 
 impl Checkpoint {
-    /// The facts that carry it, or none if it is too large for a reader to take.
-    pub fn to_facts(&self) -> Option<impl Iterator<Item = Fact> + use<>> {
+    fn to_bytes(&self) -> Option<Vec<u8>> {
         let mut serializer = rmp_serde::Serializer::new(Vec::new()).with_struct_map().with_human_readable();
         self.serialize(&mut serializer).ok()?;
-        let bytes = serializer.into_inner();
+        Some(serializer.into_inner())
+    }
+
+    /// The facts that carry it, or none if it is too large for a reader to take.
+    pub fn to_facts(&self) -> Option<impl Iterator<Item = Fact> + use<>> {
+        let bytes = self.to_bytes()?;
         let fits = bytes.len() <= MAX_LEN
             && count_containers(&bytes) <= MAX_CONTAINERS
             && self.processes.len() + self.displaced.len() <= MAX_PROCESSES;
@@ -96,21 +102,31 @@ impl Assembler {
         if !is_map || self.containers > MAX_CONTAINERS {
             return None;
         }
-        let (outline, _) = self.read::<Outline>()?;
+        let outline: Outline = read(&self.bytes, PhantomData)?;
         if outline.version > VERSION || outline.processes.len() + outline.displaced.len() > MAX_PROCESSES {
             return None;
         }
-        let (mut checkpoint, has_unknown_fields) = self.read::<Checkpoint>()?;
-        checkpoint.has_additions = has_unknown_fields || checkpoint.has_unknown_values();
+        let mut checkpoint: Checkpoint = read(&self.bytes, PhantomData)?;
+        checkpoint.has_additions = checkpoint.has_unknown_values() || self.has_fields_not_in(&checkpoint);
         checkpoint.processes.iter().all(|(&pid, process)| process.pid == pid).then_some(checkpoint)
     }
 
-    /// Also says whether any field was passed over.
-    fn read<'a, T: Deserialize<'a>>(&'a self) -> Option<(T, bool)> {
-        let mut deserializer = rmp_serde::Deserializer::from_read_ref(&self.bytes).with_human_readable();
-        deserializer.set_max_depth(MAX_DEPTH);
-        let mut has_skipped = false;
-        let value = serde_ignored::deserialize(&mut deserializer, |_| has_skipped = true).ok()?;
-        Some((value, has_skipped))
+    /// Whether the file has a field name that `checkpoint` does not write back.
+    fn has_fields_not_in(&self, checkpoint: &Checkpoint) -> bool {
+        let Some(written_back) = checkpoint.to_bytes().filter(|bytes| *bytes != self.bytes) else {
+            return false;
+        };
+        let [stored, known] = [&self.bytes, &written_back].map(|bytes| {
+            let mut names = BTreeSet::new();
+            read(bytes, FieldNames { names: &mut names, is_key: false });
+            names
+        });
+        !stored.is_subset(&known)
     }
+}
+
+fn read<'a, S: DeserializeSeed<'a>>(bytes: &'a [u8], seed: S) -> Option<S::Value> {
+    let mut deserializer = rmp_serde::Deserializer::from_read_ref(bytes).with_human_readable();
+    deserializer.set_max_depth(MAX_DEPTH);
+    seed.deserialize(&mut deserializer).ok()
 }
