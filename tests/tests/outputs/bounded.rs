@@ -1,16 +1,17 @@
-//! Once a loop has been seen, more of it takes no more memory, and in a report no allocation either.
+//! Further rounds of a loop take no more memory in any output. In a report they allocate nothing at all.
 
 use std::alloc::{GlobalAlloc, Layout, System};
 use std::cell::Cell;
 use std::fs::File;
 use std::io::sink;
+use std::ops::AddAssign;
 use std::path::Path;
 
 use cuspy::event::{Event, Header};
 use cuspy::file::Reader;
 use cuspy::output::chrome::Json;
 use cuspy::output::drawing::Drawing;
-use cuspy::output::export::{Export, Source, Window};
+use cuspy::output::export::{Export, InputTrace, Window};
 use cuspy::output::folded::{Folded, Weight};
 use cuspy::output::jsonl::Jsonl;
 use cuspy::output::perfetto::Protobuf;
@@ -22,8 +23,35 @@ use crate::story;
 const STEPS: u64 = 2000;
 
 thread_local! {
-    /// How often this thread has allocated, and how many more bytes than it has freed.
-    static USE: Cell<(i64, i64)> = const { Cell::new((0, 0)) };
+    static USE: Cell<HeapUse> = const { Cell::new(HeapUse { allocations: 0, bytes: 0 }) };
+}
+
+/// What one thread has done to the heap.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct HeapUse {
+    pub allocations: i64,
+    /// The bytes allocated, less the bytes freed.
+    pub bytes: i64,
+}
+
+impl AddAssign for HeapUse {
+    fn add_assign(&mut self, other: Self) {
+        self.allocations += other.allocations;
+        self.bytes += other.bytes;
+    }
+}
+
+pub fn heap_use(work: impl FnOnce()) -> HeapUse {
+    let before = USE.get();
+    work();
+    let after = USE.get();
+    HeapUse { allocations: after.allocations - before.allocations, bytes: after.bytes - before.bytes }
+}
+
+fn record(change: HeapUse) {
+    let mut sum = USE.get();
+    sum += change;
+    USE.set(sum);
 }
 
 struct Counting;
@@ -34,13 +62,13 @@ static ALLOCATOR: Counting = Counting;
 // SAFETY: every request goes to the system's allocator as it is.
 unsafe impl GlobalAlloc for Counting {
     unsafe fn alloc(&self, layout: Layout) -> *mut u8 {
-        USE.with(|it| it.update(|(count, bytes)| (count + 1, bytes + layout.size() as i64)));
+        record(HeapUse { allocations: 1, bytes: layout.size() as i64 });
         // SAFETY: the caller's promises are passed on.
         unsafe { System.alloc(layout) }
     }
 
     unsafe fn dealloc(&self, pointer: *mut u8, layout: Layout) {
-        USE.with(|it| it.update(|(count, bytes)| (count, bytes - layout.size() as i64)));
+        record(HeapUse { allocations: 0, bytes: -(layout.size() as i64) });
         // SAFETY: likewise.
         unsafe { System.dealloc(pointer, layout) }
     }
@@ -60,15 +88,14 @@ fn training() -> tempfile::TempDir {
 }
 
 /// The allocations that `each` makes for the calls of the second half, and the bytes that it keeps.
-fn cost(folder: &Path, mut each: impl FnMut(&Timeline, &Event)) -> (i64, i64) {
+fn cost(folder: &Path, mut each: impl FnMut(&Timeline, &Event)) -> HeapUse {
     let mut reader = Reader::new(File::open(folder.join("t")).unwrap()).unwrap();
-    let (mut timeline, mut sums) = (Timeline::new(reader.header().clone()), (0, 0));
+    let (mut timeline, mut sums) = (Timeline::new(reader.header().clone()), HeapUse::default());
     while let Some(event) = reader.next_event().unwrap() {
         timeline.apply(&event);
-        let before = USE.get();
-        each(&timeline, &event);
+        let used = heap_use(|| each(&timeline, &event));
         if timeline.calls > 5 * STEPS && event.as_fact().is_none() {
-            sums = (sums.0 + USE.get().0 - before.0, sums.1 + USE.get().1 - before.1);
+            sums += used;
         }
     }
     assert_eq!(timeline.calls, 10 * STEPS);
@@ -79,7 +106,7 @@ fn cost(folder: &Path, mut each: impl FnMut(&Timeline, &Event)) -> (i64, i64) {
 fn a_report_allocates_nothing_for_a_call() {
     let mut fold = Fold::new(Filter::default());
     fold.begin_trace("t", &Header::default(), Default::default());
-    assert_eq!(cost(training().path(), |timeline, event| fold.add(timeline, event)), (0, 0));
+    assert_eq!(cost(training().path(), |timeline, event| fold.add(timeline, event)), HeapUse::default());
     assert_eq!(fold.finish().advice.len(), 4);
 }
 
@@ -93,8 +120,8 @@ fn no_export_keeps_anything_of_a_call() {
         ("folded", &mut Folded::new(sink(), Weight::Blocked, window)),
     ];
     for (name, export) in exports {
-        export.begin(&Source { name, header: &Header::default(), placement: None }).unwrap();
-        let (_, kept) = cost(folder.path(), |timeline, event| export.event(timeline, event).unwrap());
+        export.begin(&InputTrace { name, header: &Header::default(), placement: None }).unwrap();
+        let kept = cost(folder.path(), |timeline, event| export.event(timeline, event).unwrap()).bytes;
         assert!(kept < STEPS as i64 / 2, "{name} kept {kept} bytes");
     }
 }

@@ -110,7 +110,10 @@ fn arrows_queues_and_stream_tracks_are_bounded() {
         ("a and 4199 more", &json!(4200), 256)
     );
     assert_eq!(arrows(&picture).iter().map(|arrow| arrow.0).collect::<String>(), "aaaacccc");
-    assert_eq!(picture.named("only the first 256 streams have a track").len(), 1);
+    assert_eq!(
+        picture.named("only the first 256 streams have a track; the others had 45 operations").len(),
+        1
+    );
 }
 
 #[test]

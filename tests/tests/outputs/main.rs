@@ -7,6 +7,7 @@ mod call_table;
 mod drawing;
 mod files;
 mod folded;
+mod large;
 mod lines;
 mod manners;
 mod manual_links;

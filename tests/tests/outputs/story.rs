@@ -155,6 +155,11 @@ impl Story {
 
     /// The calls to come are made at line 7 of `function`, which `main` calls at line 40.
     pub fn at(&mut self, function: &str) -> &mut Self {
+        self.under(function, 1)
+    }
+
+    /// Like [`Story::at`], with `depth` frames of `function`.
+    pub fn under(&mut self, function: &str, depth: usize) -> &mut Self {
         let frame = |(function, line): (&str, u32)| {
             let [module, function, file] = ["/app", function, "/src/app.c"].map(|text| Some(text.into()));
             StackFrame::Native(NativeFrame {
@@ -165,7 +170,8 @@ impl Story {
                 ..NativeFrame::default()
             })
         };
-        let (id, frames) = (SiteId(self.sites), [(function, 7), ("main", 40)].map(frame).into());
+        let frames = std::iter::repeat_n((function, 7), depth).chain([("main", 40)]).map(frame).collect();
+        let id = SiteId(self.sites);
         (self.site, self.sites) = (Some(id), self.sites + 1);
         self.fact(Fact::Site { id, stack: Stack { frames, complete: true } })
     }

@@ -3,7 +3,7 @@
 use std::borrow::Cow;
 use std::fmt::{self, Display, Formatter, Write};
 
-use cuspy_format::catalogue::{Api, Args, Op, Role, data_type_name, reduction_name};
+use cuspy_format::catalogue::{Args, Op, Role, data_type_name, reduction_name};
 
 use crate::event::{Function, NameId};
 use crate::text::clean;
@@ -86,7 +86,7 @@ pub fn arguments<'a>(
     })
 }
 
-/// What stands for a kernel whose name is unknown. It is the same at every launch.
+/// The placeholder for a kernel whose name is unknown. It is the same at every launch of that kernel.
 pub fn unnamed_kernel(handle: u64) -> String {
     format!("kernel@{handle:#x}")
 }
@@ -128,11 +128,11 @@ pub fn signature(dictionary: &Dictionary, function: &Function, args: &Args, name
             ("bytes", Value::Bytes(bytes)) => units::bytes(bytes).into(),
             ("direction", Value::Word(word)) => word.replace('_', " ").into(),
             ("kernel" | "text", value) => value.to_string().into(),
-            ("stream", value) if function.api == Api::OpenCl => format!("queue {value}").into(),
+            ("stream", value) => format!("{} {value}", function.api.family().stream_word).into(),
             ("after" | "after2" | "after3" | "after4", value) if function.op == Op::SyncEvent => {
                 format!("event {value}").into()
             }
-            (key @ ("stream" | "event" | "device"), value) => format!("{key} {value}").into(),
+            (key @ ("event" | "device"), value) => format!("{key} {value}").into(),
             ("address", value) if matches!(function.op, Op::Free(_)) => value.to_string().into(),
             _ => continue,
         });

@@ -6,7 +6,7 @@ use std::io::{self, Write};
 
 use super::Format;
 use super::drawing::{Canvas, Drawing, Point, Purpose, Slice, Track, Unit};
-use super::export::{Export, Source, Window};
+use super::export::{Export, InputTrace, Window};
 use super::fields::Field;
 use super::json::{self, field};
 use crate::event::{Event, Nanos};
@@ -28,7 +28,7 @@ impl<W: Write> Chrome<W> {
 impl<W: Write> Format for Chrome<W> {
     fn event(&mut self, timeline: &Timeline, event: &Event) -> io::Result<()> {
         if !std::mem::replace(&mut self.has_begun, true) {
-            self.drawing.begin(&Source { name: "", header: &timeline.header, placement: None })?;
+            self.drawing.begin(&InputTrace { name: "", header: &timeline.header, placement: None })?;
         }
         self.drawing.event(timeline, event)?;
         if timeline.ending.is_none() {
@@ -39,7 +39,7 @@ impl<W: Write> Format for Chrome<W> {
     }
 }
 
-/// Writes a drawing as Chrome's JSON. The format has only threads, so every track of slices is one.
+/// Writes a drawing as Chrome's JSON. The format has only threads, so each track of slices is written as a thread.
 pub struct Json<W> {
     out: W,
     is_empty: bool,
@@ -58,7 +58,7 @@ impl<W: Write> Json<W> {
         Json { out, is_empty: true }
     }
 
-    /// Writes what all events have.
+    /// Begins an event with the fields that all events have.
     fn open(&mut self, phase: u8, name: &str, track: Track, time: Nanos) -> io::Result<()> {
         let out = &mut self.out;
         out.write_all(if std::mem::take(&mut self.is_empty) { b"[\n{\"ph\":" } else { b",\n{\"ph\":" })?;

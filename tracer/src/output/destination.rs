@@ -37,46 +37,46 @@ pub struct Destination {
     aside: Option<PathBuf>,
 }
 
-/// What is where output is to go.
-enum Found {
+/// What exists at the path that output is to go to.
+enum Existing {
     /// Something to write into, such as a pipe.
     Stream(File),
     Nothing,
     /// A file or a link that may be replaced.
-    Expendable,
+    Replaceable,
     /// A trace, where another is to be written.
     EarlierTrace,
 }
 
-/// `-` is standard output. With `force`, a file of any kind is expendable.
-fn examine(path: &Path, content: Content, force: bool) -> io::Result<Found> {
+/// `-` is standard output. With `force`, a file of any kind may be replaced.
+fn examine(path: &Path, content: Content, force: bool) -> io::Result<Existing> {
     if path == Path::new("-") || path == Path::new("/dev/stdout") {
-        return Ok(Found::Stream(io::stdout().as_fd().try_clone_to_owned()?.into()));
+        return Ok(Existing::Stream(io::stdout().as_fd().try_clone_to_owned()?.into()));
     }
     // The shell's process substitution names a pipe by a link that only this process can have made.
     if path.starts_with("/dev/fd") || path.starts_with("/proc/self/fd") {
-        return OpenOptions::new().append(true).open(path).map(Found::Stream);
+        return OpenOptions::new().append(true).open(path).map(Existing::Stream);
     }
     match fs::symlink_metadata(path) {
-        Err(_) => Ok(Found::Nothing),
+        Err(_) => Ok(Existing::Nothing),
         Ok(found) if found.is_dir() => Err(io::Error::other("it is a folder; name a file in it")),
         Ok(found) if found.file_type().is_char_device() || found.file_type().is_fifo() => {
-            OpenOptions::new().write(true).custom_flags(libc::O_NOFOLLOW).open(path).map(Found::Stream)
+            OpenOptions::new().write(true).custom_flags(libc::O_NOFOLLOW).open(path).map(Existing::Stream)
         }
         Ok(found) if !found.is_file() && !found.is_symlink() => Err(io::Error::other("it is not a file")),
-        Ok(_) if force => Ok(Found::Expendable),
+        Ok(_) if force => Ok(Existing::Replaceable),
         Ok(found) if found.is_symlink() => Err(refusal("it is a symbolic link")),
         Ok(found) => match (kind_of(path), content) {
-            (Some(Content::Trace), Content::Trace) => Ok(Found::EarlierTrace),
-            (Some(Content::Export), Content::Export) => Ok(Found::Expendable),
-            _ if found.len() == 0 => Ok(Found::Expendable),
+            (Some(Content::Trace), Content::Trace) => Ok(Existing::EarlierTrace),
+            (Some(Content::Export), Content::Export) => Ok(Existing::Replaceable),
+            _ if found.len() == 0 => Ok(Existing::Replaceable),
             (Some(Content::Trace), _) => Err(refusal("it holds a trace")),
             _ => Err(refusal("it exists and holds something else")),
         },
     }
 }
 
-/// A new file, so that neither the mode nor the other names of an old one apply.
+/// A new file, so that neither the mode nor the other names of an old file apply.
 fn create_new(path: &Path) -> io::Result<File> {
     OpenOptions::new().write(true).create_new(true).mode(0o600).open(path)
 }
@@ -85,7 +85,7 @@ impl Destination {
     /// `-` is standard output. With `force`, a file of any other kind is replaced too.
     pub fn open(path: &Path, content: Content, force: bool) -> io::Result<Self> {
         let found = examine(path, content, force)?;
-        let kept = matches!(found, Found::EarlierTrace).then(|| path.with_added_extension("old"));
+        let kept = matches!(found, Existing::EarlierTrace).then(|| path.with_added_extension("old"));
         let is_foreign =
             |old: &&PathBuf| fs::symlink_metadata(old).is_ok() && kind_of(old) != Some(Content::Trace);
         if let Some(old) = kept.as_ref().filter(is_foreign).map(|old| old.display()) {
@@ -94,9 +94,9 @@ impl Destination {
             )));
         }
         let aside = match found {
-            Found::Stream(file) => return Ok(Destination { file, created: None, kept, aside: None }),
-            Found::Nothing => None,
-            Found::Expendable | Found::EarlierTrace => {
+            Existing::Stream(file) => return Ok(Destination { file, created: None, kept, aside: None }),
+            Existing::Nothing => None,
+            Existing::Replaceable | Existing::EarlierTrace => {
                 let aside = path.with_file_name(format!("cuspy-{}.aside", std::process::id()));
                 fs::rename(path, &aside)?;
                 Some(aside)
@@ -107,7 +107,7 @@ impl Destination {
         Ok(Destination { file, created: Some(path.into()), kept, aside })
     }
 
-    /// Gives up the file that was there before, or keeps it as the earlier trace, once there is something to write.
+    /// Deletes the file that was there before, or keeps it as the earlier trace. Call it once there is something to write.
     pub fn settle(&mut self) -> io::Result<()> {
         match (self.aside.take(), &self.kept) {
             (Some(aside), Some(kept)) => fs::rename(aside, kept),

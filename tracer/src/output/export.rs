@@ -13,7 +13,7 @@ use crate::units::duration;
 /// Converts any number of traces into one output.
 pub trait Export {
     /// A trace begins.
-    fn begin(&mut self, source: &Source) -> io::Result<()>;
+    fn begin(&mut self, input: &InputTrace) -> io::Result<()>;
     /// `timeline` has already taken `event` in.
     fn event(&mut self, timeline: &Timeline, event: &Event) -> io::Result<()>;
     /// The trace has been played to its end, or to the end of the window.
@@ -24,7 +24,7 @@ pub trait Export {
 
 /// One of the traces of an export.
 #[derive(Clone, Copy, Debug)]
-pub struct Source<'a> {
+pub struct InputTrace<'a> {
     /// What the user calls it.
     pub name: &'a str,
     /// How it was recorded.
@@ -33,14 +33,17 @@ pub struct Source<'a> {
     pub placement: Option<Placement>,
 }
 
-impl Source<'_> {
+#[doc(hidden)]
+pub use InputTrace as Source;
+
+impl InputTrace<'_> {
     /// What to add to the trace's times.
     pub fn offset(&self) -> Nanos {
         self.placement.map_or(0, |placement| placement.offset_ns)
     }
 
-    /// Says how far its times may be off against those of the earliest trace, unless they are exact.
-    pub fn doubt(&self) -> Option<String> {
+    /// A sentence that says how far the trace's times may be off against the earliest trace's, unless they are exact.
+    pub fn clock_warning(&self) -> Option<String> {
         let whose = if self.header.host.is_empty() { self.name } else { &self.header.host };
         match self.placement?.uncertainty_ns {
             Some(0) => None,
@@ -49,5 +52,10 @@ impl Source<'_> {
                 "the times of {whose} may be off by any amount, as a clock was not synchronised"
             )),
         }
+    }
+
+    #[doc(hidden)]
+    pub fn doubt(&self) -> Option<String> {
+        self.clock_warning()
     }
 }

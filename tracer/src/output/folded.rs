@@ -1,18 +1,21 @@
 //! Folded stacks, which flame graphs are made of: frames from the outermost on, and then a weight.
 
+use std::cmp::Reverse;
 use std::collections::BTreeMap;
 use std::io::{self, Write};
 
 use cuspy_analysis::sums::{InFlightStacks, calls_in_flight, unprobed_calls};
+use cuspy_format::catalogue::MemoryKind;
 use rustc_hash::FxHashMap;
 
-use super::export::{Export, Source, Window};
+use super::export::{Export, InputTrace, Window};
 use crate::event::{Event, Fact, FunctionId, Nanos, SiteId};
 use crate::snapshot::{PythonFrame, Stack, StackFrame};
-use crate::text::clean;
+use crate::text::{clean, word};
 use crate::timeline::{Call, Outcome, Process, Timeline};
 
-/// Once the stacks take this many bytes, all new ones share a line, so that the sum stays exact.
+/// Once the stacks take this many bytes, all new stacks share the line `(others)`, so that the sum stays exact.
+/// The stacks of each process are added heaviest first.
 const MAX_SIZE: usize = 32 << 20;
 /// What a line takes besides its text.
 const OVERHEAD: usize = 64;
@@ -42,7 +45,7 @@ impl Weight {
 }
 
 /// The time in each function, by call site.
-type Times = FxHashMap<(Option<SiteId>, FunctionId), Nanos>;
+type TimesBySite = FxHashMap<(Option<SiteId>, FunctionId), Nanos>;
 
 /// Writes folded stacks, once all traces have been played.
 pub struct Folded<W> {
@@ -51,10 +54,10 @@ pub struct Folded<W> {
     window: Window,
     lines: BTreeMap<String, u64>,
     size: usize,
-    // The rest is about the trace being played.
+    // The remaining fields are about the trace being played.
     offset: Nanos,
-    /// By process. They are put in words when that ends.
-    times: FxHashMap<u32, Times>,
+    /// By process. A process's times become lines when it ends.
+    times: FxHashMap<u32, TimesBySite>,
     in_flight_stacks: InFlightStacks,
 }
 
@@ -76,8 +79,16 @@ fn describe(frame: &StackFrame) -> String {
 impl<W: Write> Folded<W> {
     /// Writes nothing yet.
     pub fn new(out: W, weight: Weight, window: Window) -> Self {
-        let (lines, size, offset, times, in_flight_stacks) = Default::default();
-        Folded { out, weight, window, lines, size, offset, times, in_flight_stacks }
+        Folded {
+            out,
+            weight,
+            window,
+            lines: BTreeMap::new(),
+            size: 0,
+            offset: 0,
+            times: FxHashMap::default(),
+            in_flight_stacks: InFlightStacks::default(),
+        }
     }
 
     /// Whether no stack has any weight.
@@ -131,41 +142,61 @@ impl<W: Write> Folded<W> {
     }
 
     /// Adds up a process that has ended, or whose trace has.
-    fn settle(&mut self, timeline: &Timeline, pid: u32) {
+    fn end_process(&mut self, timeline: &Timeline, pid: u32) {
         let (dictionary, process) = (&timeline.dictionary, timeline.process(pid));
-        for ((site, function), time) in self.times.remove(&pid).unwrap_or_default() {
-            self.add(process, dictionary.site(site), &dictionary.function(function).name, time);
-        }
-        let is_shown = timeline.now.saturating_add(self.offset) >= self.window.from;
-        let Some(process) = process.filter(|_| is_shown) else { return };
-        let mut sums = BTreeMap::<_, u64>::new();
-        match self.weight {
-            Weight::Held => {
-                let holdings = process.ledger.holdings(|block| (block.site, block.kind));
-                sums.extend(holdings.into_iter().map(|(key, holding)| (key, holding.bytes)));
+        let is_in_window = timeline.now.saturating_add(self.offset) >= self.window.from;
+        if let Some(process) = process.filter(|_| is_in_window) {
+            match self.weight {
+                Weight::Held => {
+                    let blocks = process.ledger.blocks().filter(|block| block.is_on_device());
+                    self.add_memory(timeline, process, blocks.map(|it| (it.site, it.kind, it.bytes)));
+                }
+                Weight::Peak => self.add_memory(timeline, process, process.ledger.held_at_peak()),
+                Weight::Blocked => {
+                    for call in unprobed_calls(process) {
+                        let length = self.length(call.since.0, timeline.now);
+                        self.add(Some(process), Some(&call.callers), &call.function.to_string(), length);
+                    }
+                }
             }
-            Weight::Peak => process.ledger.held_at_peak().for_each(|(site, kind, bytes)| {
-                let sum = sums.entry((site, kind)).or_default();
-                *sum = sum.saturating_add(bytes);
-            }),
-            Weight::Blocked => unprobed_calls(process).into_iter().for_each(|call| {
-                self.add(
-                    Some(process),
-                    Some(&call.callers),
-                    &call.function.to_string(),
-                    self.length(call.since.0, timeline.now),
-                );
-            }),
         }
-        for ((site, kind), bytes) in sums {
-            self.add(Some(process), dictionary.site(site), &format!("{kind:?} memory").to_lowercase(), bytes);
+        for ((site, function), time) in heaviest_first(self.times.remove(&pid).unwrap_or_default()) {
+            self.add(process, dictionary.read_site(site).as_ref(), &dictionary.function(function).name, time);
+        }
+    }
+
+    /// Adds up blocks of memory, each given by its call site, its kind and its size.
+    fn add_memory(
+        &mut self,
+        timeline: &Timeline,
+        process: &Process,
+        blocks: impl Iterator<Item = (Option<SiteId>, MemoryKind, u64)>,
+    ) {
+        let mut sums = FxHashMap::<_, u64>::default();
+        for (site, kind, bytes) in blocks {
+            let sum = sums.entry((site, kind)).or_default();
+            *sum = sum.saturating_add(bytes);
+        }
+        for ((site, kind), bytes) in heaviest_first(sums) {
+            self.add(
+                Some(process),
+                timeline.dictionary.read_site(site).as_ref(),
+                &format!("{} memory", word(kind)),
+                bytes,
+            );
         }
     }
 }
 
+fn heaviest_first<K>(weights: FxHashMap<K, u64>) -> Vec<(K, u64)> {
+    let mut weights: Vec<_> = weights.into_iter().collect();
+    weights.sort_by_key(|&(_, weight)| Reverse(weight));
+    weights
+}
+
 impl<W: Write> Export for Folded<W> {
-    fn begin(&mut self, source: &Source) -> io::Result<()> {
-        (self.offset, self.in_flight_stacks) = (source.offset(), InFlightStacks::default());
+    fn begin(&mut self, input: &InputTrace) -> io::Result<()> {
+        (self.offset, self.in_flight_stacks) = (input.offset(), InFlightStacks::default());
         Ok(())
     }
 
@@ -175,12 +206,12 @@ impl<W: Write> Export for Folded<W> {
             timeline.ended_calls().iter().for_each(|call| self.call(timeline, call));
             self.in_flight_stacks.add(timeline, event);
         }
-        // An exit may be told twice, the second time with its status.
-        let is_news = |process: &Process| process.exit.is_some_and(|exit| exit.time == event.time);
+        // An exit may be reported twice, the second time with its status.
+        let is_first_report = |process: &Process| process.exit.is_some_and(|exit| exit.time == event.time);
         if matches!(event.as_fact(), Some(Fact::Exited { .. }))
-            && timeline.process(event.pid).is_none_or(is_news)
+            && timeline.process(event.pid).is_none_or(is_first_report)
         {
-            self.settle(timeline, event.pid);
+            self.end_process(timeline, event.pid);
         }
         Ok(())
     }
@@ -190,7 +221,7 @@ impl<W: Write> Export for Folded<W> {
             calls_in_flight(timeline).iter().for_each(|call| self.call(timeline, call));
         }
         let living = timeline.processes().filter(|process| process.exit.is_none());
-        living.for_each(|process| self.settle(timeline, process.pid));
+        living.for_each(|process| self.end_process(timeline, process.pid));
         self.times.clear();
         Ok(())
     }

@@ -1,4 +1,4 @@
-//! JSON that is harmless on a terminal. The pieces of a call are written by hand, since there are so many.
+//! JSON that is safe to print on a terminal. A call's fields are written directly, which is faster than through serde.
 
 use std::borrow::Cow;
 use std::io::{self, Write};
@@ -7,12 +7,11 @@ use serde::Serialize;
 
 use super::fields::Field;
 use crate::text::clean;
-use crate::timeline::{Call, Dictionary};
 
-/// JSON allows characters in a string that a terminal would act on. This escapes those too.
-struct Harmless;
+/// JSON allows characters in a string that a terminal would act on. This formatter escapes them too.
+struct TerminalSafe;
 
-impl serde_json::ser::Formatter for Harmless {
+impl serde_json::ser::Formatter for TerminalSafe {
     fn write_string_fragment<W: Write + ?Sized>(&mut self, out: &mut W, text: &str) -> io::Result<()> {
         if text.bytes().fold(0, u8::max) < 0x7f {
             return out.write_all(text.as_bytes());
@@ -32,7 +31,7 @@ pub fn line(content: &impl Serialize) -> io::Result<String> {
 }
 
 pub(super) fn value(out: &mut impl Write, value: &(impl Serialize + ?Sized)) -> io::Result<()> {
-    Ok(value.serialize(&mut serde_json::Serializer::with_formatter(out, Harmless))?)
+    Ok(value.serialize(&mut serde_json::Serializer::with_formatter(out, TerminalSafe))?)
 }
 
 /// `,"key":value`
@@ -60,9 +59,4 @@ pub(super) fn args<'a>(
         }
     })?;
     out.write_all(b"}")
-}
-
-/// A call's stack as lines of text, innermost first.
-pub(super) fn stack(dictionary: &Dictionary, call: &Call) -> Option<Vec<String>> {
-    Some(dictionary.site(call.site)?.frames.iter().map(ToString::to_string).collect())
 }

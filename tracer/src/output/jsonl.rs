@@ -6,8 +6,9 @@ use cuspy_analysis::sums::calls_in_flight;
 use cuspy_format::catalogue::result_name;
 use serde_json::{Value, json};
 
-use super::export::{Export, Source, Window};
+use super::export::{Export, InputTrace, Window};
 use super::json::{self, field};
+use super::stack_lines::SiteLines;
 use super::{Format, fields, nesting::Nesting};
 use crate::event::{Event, Fact, Header, Nanos};
 use crate::timeline::{Call, Outcome, Process, Timeline};
@@ -17,39 +18,43 @@ const INNER_TIMES: [&str; 3] = ["/from", "/until", "/snapshot/time_ns"];
 
 /// Writes JSON lines.
 pub struct Jsonl<W> {
-    lines: Lines<W>,
+    lines: LineWriter<W>,
     nesting: Nesting,
 }
 
-struct Lines<W> {
+struct LineWriter<W> {
     out: W,
     window: Window,
     offset: Nanos,
     /// The name of the trace, if there are several.
     trace: Option<String>,
+    sites: SiteLines,
 }
 
 impl<W: Write> Jsonl<W> {
     /// For one whole trace, as a [`Format`]. Writes the header's line.
     pub fn new(out: W, header: &Header) -> io::Result<Self> {
         let mut jsonl = Jsonl::within(out, Window::WHOLE);
-        jsonl.begin(&Source { name: "", header, placement: None })?;
+        jsonl.begin(&InputTrace { name: "", header, placement: None })?;
         Ok(jsonl)
     }
 
     /// For any traces, as an [`Export`]. Writes nothing yet.
     pub fn within(out: W, window: Window) -> Self {
-        Jsonl { lines: Lines { out, window, offset: 0, trace: None }, nesting: Nesting::default() }
+        Jsonl {
+            lines: LineWriter { out, window, offset: 0, trace: None, sites: SiteLines::default() },
+            nesting: Nesting::default(),
+        }
     }
 }
 
-/// A process's rank, or else that of the trace.
+/// A process's rank, or else the rank in the trace's header.
 fn rank(timeline: &Timeline, pid: u32) -> Option<u32> {
     timeline.process(pid).and_then(Process::rank).or(timeline.header.rank).map(|rank| rank.rank)
 }
 
-impl<W: Write> Lines<W> {
-    /// A later part wins over a member of an earlier one with the same key.
+impl<W: Write> LineWriter<W> {
+    /// Writes the members of all the parts as one object. Of members with the same key, the last wins.
     fn object(&mut self, parts: impl IntoIterator<Item = Value>) -> io::Result<()> {
         let members = parts
             .into_iter()
@@ -58,11 +63,11 @@ impl<W: Write> Lines<W> {
         self.out.write_all(b"\n")
     }
 
-    /// `at_edge` says that the window has ended, and the trace has not.
-    fn call(&mut self, timeline: &Timeline, call: &Call, at_edge: bool) -> io::Result<()> {
-        let Lines { out, window, offset, trace } = self;
+    /// `is_window_end` says that the window has ended, and the trace has not.
+    fn call(&mut self, timeline: &Timeline, call: &Call, is_window_end: bool) -> io::Result<()> {
+        let LineWriter { out, window, offset, trace, sites } = self;
         let [start, end] = [call.start, call.end].map(|time| time.saturating_add(*offset));
-        let Some(part) = window.clip(start, end, at_edge && call.outcome == Outcome::Unfinished) else {
+        let Some(part) = window.clip(start, end, is_window_end && call.outcome == Outcome::Unfinished) else {
             return Ok(());
         };
         let function = timeline.dictionary.function(call.function);
@@ -95,7 +100,7 @@ impl<W: Write> Lines<W> {
         part.cut.map_or(Ok(()), |cut| field(out, "cut", cut))?;
         field(out, "depth", &call.depth)?;
         field(out, "counted", &call.counted)?;
-        json::stack(&timeline.dictionary, call).map_or(Ok(()), |stack| field(out, "stack", &stack))?;
+        sites.get(&timeline.dictionary, call.site).map_or(Ok(()), |stack| field(out, "stack", stack))?;
         json::args(out, fields::of_call(&timeline.dictionary, call))?;
         out.write_all(b"}\n")
     }
@@ -138,16 +143,18 @@ impl<W: Write> Lines<W> {
 }
 
 impl<W: Write> Export for Jsonl<W> {
-    fn begin(&mut self, source: &Source) -> io::Result<()> {
-        (self.nesting, self.lines.offset) = (Nesting::default(), source.offset());
-        self.lines.trace = source.placement.map(|_| source.name.into());
-        let rank = source.header.rank;
+    fn begin(&mut self, input: &InputTrace) -> io::Result<()> {
+        self.nesting = Nesting::default();
+        self.lines.offset = input.offset();
+        self.lines.sites = SiteLines::default();
+        self.lines.trace = input.placement.map(|_| input.name.into());
+        let rank = input.header.rank;
         let own = json!({
             "type": "header", "rank": rank.map(|rank| rank.rank), "ranks": rank.and_then(|rank| rank.size),
         });
         let placed =
-            source.placement.into_iter().flat_map(|place| [json!(place), json!({"trace": source.name})]);
-        self.lines.object([json!(source.header), own].into_iter().chain(placed))
+            input.placement.into_iter().flat_map(|place| [json!(place), json!({"trace": input.name})]);
+        self.lines.object([json!(input.header), own].into_iter().chain(placed))
     }
 
     fn event(&mut self, timeline: &Timeline, event: &Event) -> io::Result<()> {

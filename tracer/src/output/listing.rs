@@ -16,7 +16,7 @@ use crate::timeline::{BlindSpot, Call, Outcome, Timeline};
 use crate::units::{MILLISECOND, SECOND, bytes, count, duration};
 
 /// A call that has run for this long is shown before it returns.
-const PATIENCE: Nanos = 500 * MILLISECOND;
+const SLOW_CALL: Nanos = 500 * MILLISECOND;
 
 /// Prints calls.
 pub struct Listing<W> {
@@ -43,7 +43,7 @@ impl<W: Write> Listing<W> {
                 .frames
                 .iter()
                 .enumerate()
-                .filter(|(_, frame)| !frame.doubtful && frame.start + PATIENCE <= timeline.now);
+                .filter(|(_, frame)| !frame.doubtful && frame.start + SLOW_CALL <= timeline.now);
             let before = lines.len();
             for (depth, frame) in slow.filter(|(_, frame)| self.announced.insert((tid, frame.start))) {
                 lines.push(frame.as_call(pid, tid, depth, timeline.now, Outcome::Unfinished));
@@ -99,7 +99,7 @@ fn write_call(
     }
 }
 
-/// The facts that belong between the calls.
+/// The line for a fact that is listed between the calls.
 fn remark(fact: &Fact) -> Option<String> {
     Some(match fact {
         Fact::Started(Origin::Forked { parent, .. }) => format!("forked from {parent}"),
@@ -131,7 +131,7 @@ fn remark(fact: &Fact) -> Option<String> {
         Fact::Damaged { bytes: damaged } => format!("{} of the file could not be read", bytes(*damaged)),
         Fact::LoadFailed(search) => format!("failed to load {}", search.name),
         Fact::Checkpoint { part: 1, .. } => {
-            "the calls before this are left out, and their effects kept".into()
+            "the trace starts from a checkpoint: earlier calls are not listed, but their memory and queued work are known".into()
         }
         Fact::Requested => "a trace was asked for".into(),
         Fact::OpenFailed { path } => format!("failed to open {path}"),

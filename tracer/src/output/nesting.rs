@@ -1,10 +1,10 @@
-//! Calls end innermost first, and read best in the order in which they began.
+//! Puts nested calls into the order in which they began. The timeline hands them out as they end, innermost first.
 
 use rustc_hash::FxHashMap;
 
 use crate::timeline::Call;
 
-/// An outer call with more inner ones than this comes after them, so that memory stays bounded.
+/// An outer call with more nested calls than this is handed over after them, so that memory stays bounded.
 const MAX_HELD: usize = 4096;
 
 #[derive(Default)]

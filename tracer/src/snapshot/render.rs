@@ -1,4 +1,4 @@
-//! "Where the threads are", as plain text.
+//! The threads of a snapshot and their stacks, as plain text.
 
 use std::borrow::Cow;
 use std::fmt::Write;
@@ -8,7 +8,7 @@ use super::{NativeFrame, Object, Origin, Part, Snapshot, Stack, StackFrame, Stat
 use crate::text::clean;
 use crate::units::count;
 
-/// What a brief view may take before it stops beginning groups.
+/// A brief view begins no further group of threads once it has this many lines.
 const SCREEN_LINES: usize = 32;
 const BRIEF_FRAMES: usize = 8;
 const BRIEF_WIDTH: usize = 140;
@@ -16,7 +16,7 @@ const BRIEF_WIDTH: usize = 140;
 /// How much to show.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub enum View {
-    /// About a screen: idle helpers are counted, and long stacks keep the frames that say most.
+    /// About a screen: idle helpers are counted, and long stacks keep their most informative frames.
     #[default]
     Brief,
     /// Every thread and every frame, with whole paths and kernel stacks.
@@ -133,7 +133,7 @@ impl Page {
         if self.view == View::Full {
             return format!("{frame:#}");
         }
-        // With the C library's debug information installed, its lines would hide whose functions these are.
+        // A frame of the C library is shown with its module. A file and line would hide that it is the C library's.
         let text = match frame.native().filter(|_| frame.origin() == Origin::System) {
             Some(native) => StackFrame::Native(NativeFrame { file: None, ..native.clone() }).to_string(),
             None => frame.to_string(),
@@ -144,8 +144,11 @@ impl Page {
     }
 
     fn stack(&self, stack: &Stack) -> Vec<String> {
-        let shown =
-            if self.view == View::Full { (0..stack.frames.len()).collect() } else { telling_frames(stack) };
+        let shown = if self.view == View::Full {
+            (0..stack.frames.len()).collect()
+        } else {
+            informative_frames(stack)
+        };
         let mut lines = Vec::new();
         let mut next = shown.first().copied().unwrap_or(0);
         for index in shown {
@@ -173,7 +176,7 @@ impl Page {
             self.row("frozen by", &clean(cgroup));
         }
         self.rows("kernel log", snapshot.xid_lines.iter().map(|line| clean(line)));
-        // Without root these two are nearly always missing, and seldom missed.
+        // Without root, kernel stacks and peers can rarely be read. They are mentioned only where they would help.
         let matters = |part| match part {
             _ if self.view == View::Full => true,
             Part::KernelStacks => snapshot.threads.iter().any(|it| it.state == State::Uninterruptible),
@@ -210,15 +213,15 @@ fn lacks_peer(thread: &Thread) -> bool {
     }
 }
 
-/// The positions of the frames that say most: the innermost, the calls, the user's and those with names.
-fn telling_frames(stack: &Stack) -> Vec<usize> {
+/// The positions of the most informative frames: the innermost, the API calls, the user's code and named functions.
+fn informative_frames(stack: &Stack) -> Vec<usize> {
     let origins: Vec<Origin> = stack.frames.iter().map(StackFrame::origin).collect();
     let end =
         origins.iter().rposition(|&origin| origin != Origin::System).map_or(origins.len(), |last| last + 1);
     let calls: Vec<usize> = stack.calls_in_flight().iter().map(|call| call.frame).collect();
     let outermost_user = origins.iter().rposition(|&origin| origin == Origin::User);
     let innermost_user = origins.iter().position(|&origin| origin == Origin::User);
-    // Of the C library's innermost frames, only the function that was called is news.
+    // Of the C library's innermost frames, only the function that the program called is informative.
     let inside = origins.iter().position(|&origin| origin != Origin::System).unwrap_or(0);
     let start = stack.frames[..inside].iter().rposition(|frame| frame.function().is_some()).unwrap_or(0);
     let mut positions: Vec<usize> = (start..end).collect();

@@ -4,7 +4,7 @@ use crate::diagnose::{Verdict, diagnose};
 use crate::event::Nanos;
 use crate::timeline::Timeline;
 
-const MOST: usize = 8192;
+const MAX_CHANGES: usize = 8192;
 
 /// One change.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -25,18 +25,21 @@ impl Change {
 pub struct Changes {
     /// By time. The first is when the first process appears.
     pub list: Vec<Change>,
+    /// Whether the list has been full, and has lost changes.
+    pub is_thinned: bool,
     /// When the timeline was last judged, and with what result.
     judged: Option<Nanos>,
     verdicts: Vec<(u32, Verdict)>,
 }
 
 impl Changes {
-    /// Whether `now` is new, and far enough on. Hours into a trace, a few judgements in a stall's length do.
+    /// Whether the timeline should be judged at `now`. The interval grows with the time into the trace, up to a quarter
+    /// of the stall threshold.
     pub fn is_due(&self, now: Nanos, stall: Nanos) -> bool {
         self.judged.is_none_or(|judged| now.saturating_sub(judged) > (now / 10_000).min(stall / 4))
     }
 
-    /// Judges the timeline, and says whether that is a change.
+    /// Judges the timeline, and says whether any verdict has changed.
     pub fn judge(&mut self, timeline: &Timeline, stall: Nanos) -> bool {
         let reports = diagnose(timeline, stall).processes;
         let mut verdicts: Vec<_> = reports.iter().map(|report| (report.pid, report.verdict)).collect();
@@ -50,12 +53,13 @@ impl Changes {
         is_change
     }
 
-    /// A full list first loses the changes that neither begin nor end trouble, and then every other trouble.
+    /// A full list first loses the changes that neither begin nor end trouble, and then every second spell of trouble.
     fn add(&mut self, change: Change) {
         self.list.pop_if(|last| last.time == change.time);
-        if self.list.len() == MOST {
+        if self.list.len() == MAX_CHANGES {
+            self.is_thinned = true;
             self.list.dedup_by_key(|change| change.is_trouble());
-            if self.list.len() > MOST / 2 {
+            if self.list.len() > MAX_CHANGES / 2 {
                 self.list = self.list.chunks(2).step_by(2).flatten().copied().collect();
             }
         }
@@ -78,20 +82,20 @@ mod tests {
     #[test]
     fn a_full_list_keeps_the_trouble() {
         let mut changes = Changes::default();
-        for time in 0..10 * MOST as u64 {
+        for time in 0..10 * MAX_CHANGES as u64 {
             let calm = [Verdict::Progressing, Verdict::Unknown][time as usize % 2];
             changes.add(Change { time, worst: Some(if time == 77 { Verdict::Blocked } else { calm }) });
         }
-        assert!(changes.list.len() <= MOST);
+        assert!(changes.list.len() <= MAX_CHANGES && changes.is_thinned);
         assert_eq!([changes.after(0), changes.after(77), changes.before(77)], [Some(77), Some(78), Some(0)]);
     }
 
     #[test]
     fn endless_troubles_are_bounded_too() {
         let mut changes = Changes::default();
-        for time in 0..10 * MOST as u64 {
+        for time in 0..10 * MAX_CHANGES as u64 {
             changes.add(Change { time, worst: Some([Verdict::Idle, Verdict::Blocked][time as usize % 2]) });
-            assert!(changes.list.len() <= MOST);
+            assert!(changes.list.len() <= MAX_CHANGES);
         }
     }
 }

@@ -33,8 +33,8 @@ pub fn action(key: KeyEvent, is_trace: bool) -> Option<Action> {
         _ if !is_trace => return None,
         Left | Char('h') => Action::Step(Seek::Back),
         Right | Char('l') => Action::Step(Seek::Forward),
-        Char('+' | '=') => Action::Stride(1),
-        Char('-') => Action::Stride(-1),
+        Char('+' | '=') => Action::ChangeStep(1),
+        Char('-') => Action::ChangeStep(-1),
         Char('0') => Action::Seek(Seek::Start),
         Char('$') => Action::Seek(Seek::End),
         Char('n') => Action::Seek(Seek::NextChange),
@@ -43,12 +43,13 @@ pub fn action(key: KeyEvent, is_trace: bool) -> Option<Action> {
     })
 }
 
-/// The keys that apply now, each with what it does. A narrow window loses the last first.
+/// The keys that apply now, each with what it does. A narrow window drops keys from the end.
 pub fn help(state: &State) -> Vec<(&'static str, String)> {
     let step = format!("step {}", state.step().1);
+    let change = if state.position.lacks_changes { "verdict change (some)" } else { "verdict change" };
     let mut keys = vec![("q", "quit"), if state.is_open { ("Esc", "back") } else { ("Enter", "open") }];
     keys.extend(match state.is_trace() {
-        true => vec![("←→", &step[..]), ("n/p", "verdict change"), ("Home/End", "jump"), ("+/-", "stride")],
+        true => vec![("←→", &step[..]), ("n/p", change), ("Home/End", "jump"), ("+/-", "step size")],
         false => vec![("s", "save a trace")],
     });
     keys.extend(match state.is_open {

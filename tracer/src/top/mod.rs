@@ -20,4 +20,6 @@ pub use moment::Moment;
 pub use player::{Player, Position, Seek};
 pub use rates::Rates;
 pub use screen::Screen;
-pub use state::{Request, Source};
+#[doc(hidden)]
+pub use state::MomentSource as Source;
+pub use state::{MomentSource, Request};

@@ -31,7 +31,7 @@ pub struct Moment {
     /// Trouble first, and what has ended last.
     pub(super) rows: Vec<Row>,
     pub(super) devices: Vec<Device>,
-    /// What cannot be seen of any process.
+    /// The blind spots that concern all processes.
     pub(super) warnings: Vec<String>,
 }
 
@@ -62,9 +62,19 @@ pub(super) enum Memory {
     AtLeast(u64),
 }
 
+/// The order of the rows.
+#[derive(PartialEq, Eq, PartialOrd, Ord)]
+struct SortKey {
+    is_healthy: bool,
+    has_exited: bool,
+    /// Keeps healthy rows still as their verdicts change. Rows in trouble have none, and so keep the diagnosis's order,
+    /// which has the culprits first.
+    rank_and_pid: Option<(Option<u32>, u32)>,
+}
+
 impl Moment {
     /// Judges the timeline. Adding up a process's blocks and queued work takes time in proportion to them, so
-    /// that is done only for those that are `detailed`.
+    /// only the processes for which `detailed` is true get those sums.
     pub fn of(timeline: &Timeline, rates: &Rates, stall: Nanos, detailed: impl Fn(u32) -> bool) -> Self {
         let diagnosis = diagnose(timeline, stall);
         let is_fresh =
@@ -94,10 +104,13 @@ impl Moment {
                 snapshot: process.observed.latest.clone(),
             });
         }
-        // Trouble keeps the diagnosis's order, with culprits first. The rest does not move as verdicts waver.
-        rows.sort_by_key(|row| match row.verdict.is_trouble() {
-            true => (false, row.exited, None, 0),
-            false => (true, row.exited, row.rank.map(|rank| rank.rank), row.pid),
+        rows.sort_by_key(|row| {
+            let is_healthy = !row.verdict.is_trouble();
+            SortKey {
+                is_healthy,
+                has_exited: row.exited,
+                rank_and_pid: is_healthy.then(|| (row.rank.map(|rank| rank.rank), row.pid)),
+            }
         });
         Moment {
             time: timeline.now,
@@ -110,14 +123,15 @@ impl Moment {
         }
     }
 
-    /// A measure of the memory that it takes: its processes and their threads.
+    /// A measure of the memory that the moment takes: one for each process, each thread and each KiB of text.
     pub(super) fn weight(&self) -> usize {
         let threads = |row: &Row| row.snapshot.as_ref().map_or(0, |snapshot| snapshot.threads.len());
-        self.rows.iter().map(|row| 1 + threads(row)).sum()
+        let text = |row: &Row| row.findings.len() + row.state.as_ref().map_or(0, String::len);
+        self.rows.iter().map(|row| 1 + threads(row) + text(row) / 1024).sum()
     }
 }
 
-/// An ended process also gives way to a later one with its id.
+/// A process that has ended is not listed once it is stale, or once a later process has its id.
 fn is_worth_listing(timeline: &Timeline, process: &Process, report: &Report) -> bool {
     let is_stale = timeline.header.subject == Subject::Host
         && !report.verdict.is_trouble()
@@ -125,7 +139,7 @@ fn is_worth_listing(timeline: &Timeline, process: &Process, report: &Report) -> 
     report.exited == process.exit.is_some() && !is_stale
 }
 
-/// NVML's figure is the whole truth, where there is one.
+/// NVML's figure is preferred, because it includes the allocations that cuspy did not see.
 fn memory(timeline: &Timeline, process: &Process, gpu: Option<&GpuSample>) -> Option<Memory> {
     let is_traced = timeline.sees_all_calls(process) && !process.entry_only;
     match (gpu.and_then(|gpu| gpu.bytes_of(process.pid)), process.ledger.held()) {
@@ -147,7 +161,7 @@ fn findings(timeline: &Timeline, report: &Report, blind_spots: &[Blind]) -> Stri
 fn warning(spot: &Blind) -> Option<String> {
     match spot.cause {
         _ if spot.pid.is_some() => None,
-        // Nobody looks for so brief a process on a screen, and the title counts the losses.
+        // A process that brief would not have stayed on the screen, and the title bar already counts lost events.
         "brief-processes" | "lost-events" => None,
         "no-probes" => Some(
             "No call is traced, so launches, allocations, failed calls and short calls are not shown. \

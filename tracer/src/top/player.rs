@@ -1,4 +1,4 @@
-//! Goes to any time in a trace, a little at a time, so that a seek can be given up for another.
+//! Goes to any time in a trace, a little at a time, so that a new seek can interrupt an unfinished one.
 //!
 //! A timeline only runs forwards, so going back means reading again from the start. The moments just before
 //! the goal are kept on the way, which makes the next steps back immediate.
@@ -11,17 +11,19 @@ use super::changes::{Change, Changes};
 use super::{Moment, Rates};
 use crate::event::{Event, Kind, Nanos};
 use crate::file::{Error, Reader};
-use crate::timeline::Timeline;
+use crate::timeline::{Process, Timeline};
 use crate::units::SECOND;
 
 /// How many events one call of [`Player::work`] reads at most.
 const BATCH: usize = 8192;
-/// How many events take about as long as a judgement.
-const JUDGEMENT: usize = 1024;
+/// Making a moment takes about as long as reading this many events, plus one for each live block and stream.
+const MOMENT_COST: usize = 1024;
+/// Far from the goal, reading gets this many times as much time as making moments.
+const READING_SHARE: usize = 8;
 /// How many moments are kept, and their total weight.
 const KEPT: usize = 256;
 const KEPT_WEIGHT: usize = 16_384;
-/// The steps before a goal that are kept however cheap it would be to read up to them again.
+/// The moments of this many steps before the goal are kept whatever they cost.
 const NEAR: u64 = 32;
 
 /// Where to go.
@@ -50,6 +52,8 @@ pub struct Position {
     /// How far the reading has come, while it is under way.
     pub(super) reading: Option<Nanos>,
     pub(super) changes: Vec<Change>,
+    /// Whether the trace has more changes than `changes` can hold.
+    pub(super) lacks_changes: bool,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -68,16 +72,24 @@ struct Cursor<R> {
     rates: Rates,
     /// Whether the timeline's time is that of a tick, when verdicts are given live too.
     at_tick: bool,
-    /// The last multiple of the step that it has passed.
+    /// The last multiple of the step that the reading has passed.
     passed: Nanos,
-    /// The events read, less what the moments made on the way have cost.
-    credit: usize,
+    /// How many more events must be read before another moment far from the goal is affordable.
+    debt: usize,
 }
 
 impl<R: Read> Cursor<R> {
     fn new(mut reader: Reader<R>) -> Result<Self, Error> {
         let (timeline, next) = (Timeline::new(reader.header().clone()), reader.next_event()?);
-        Ok(Cursor { reader, next, timeline, rates: Rates::default(), at_tick: false, passed: 0, credit: 0 })
+        Ok(Cursor {
+            reader,
+            next,
+            timeline,
+            rates: Rates::default(),
+            at_tick: false,
+            passed: 0,
+            debt: READING_SHARE * MOMENT_COST,
+        })
     }
 
     #[inline]
@@ -90,13 +102,13 @@ impl<R: Read> Cursor<R> {
                 self.rates.tick(&self.timeline);
             }
         }
-        self.credit += 1;
+        self.debt = self.debt.saturating_sub(1);
         self.next = self.reader.next_event()?;
         Ok(())
     }
 }
 
-/// A trace, and a time in it. It sets out for the end.
+/// Moves through a trace. Its first goal is the end.
 pub struct Player<R, O> {
     open: O,
     cursor: Cursor<R>,
@@ -108,11 +120,11 @@ pub struct Player<R, O> {
     reached: Nanos,
     /// The last moment, once it has been read.
     end: Option<Arc<Moment>>,
-    kept: BTreeMap<Nanos, Arc<Moment>>,
+    pub(super) kept: BTreeMap<Nanos, Arc<Moment>>,
 }
 
 impl<R: Read, O: FnMut() -> Result<Reader<R>, Error>> Player<R, O> {
-    /// `open` gives the trace from its start, each time. `stall` overrides the threshold that it has.
+    /// `open` gives the trace from its start, each time. `stall` overrides the trace's own threshold.
     pub fn new(mut open: O, stall: Option<Nanos>) -> Result<Self, Error> {
         let cursor = Cursor::new(open()?)?;
         Ok(Player {
@@ -173,18 +185,19 @@ impl<R: Read, O: FnMut() -> Result<Reader<R>, Error>> Player<R, O> {
         Ok(self.at_goal())
     }
 
-    /// The moment that the reading has come to, if it is on new ground and so worth a look.
+    /// The moment that the reading has come to, unless that part of the trace has been read before.
     pub fn glimpse(&self) -> Option<Arc<Moment>> {
         (self.cursor.timeline.now >= self.reached).then(|| self.moment())
     }
 
-    /// Where it is.
+    /// Where the player is in the trace.
     pub fn position(&self) -> Position {
         Position {
             length: self.reached,
             is_whole: self.end.is_some(),
             reading: self.at_goal().is_none().then_some(self.cursor.timeline.now),
             changes: self.changes.list.clone(),
+            lacks_changes: self.changes.is_thinned,
         }
     }
 
@@ -221,18 +234,20 @@ impl<R: Read, O: FnMut() -> Result<Reader<R>, Error>> Player<R, O> {
         self.cursor.passed >= now && self.keep_if_worthwhile(self.cursor.passed)
     }
 
-    /// Far from the goal, moments are made only as long as that is little beside the reading itself.
+    /// Keeps the moment at `time` if it is near the goal, or if enough has been read to pay for it. Says whether it did.
     fn keep_if_worthwhile(&mut self, time: Nanos) -> bool {
         let is_near = self.goal_time().saturating_sub(time) / self.step <= NEAR;
-        let is_worthwhile = is_near || self.cursor.credit >= 8 * JUDGEMENT;
+        let is_worthwhile = is_near || self.cursor.debt == 0;
         if is_worthwhile {
-            self.cursor.credit = self.cursor.credit.saturating_sub(8 * JUDGEMENT);
+            let live = |process: &Process| process.ledger.blocks().count() + process.streams.count();
+            let cost = MOMENT_COST + self.cursor.timeline.processes().map(live).sum::<usize>();
+            self.cursor.debt = READING_SHARE * cost;
             self.keep(time);
         }
         is_worthwhile
     }
 
-    /// Keeps the moment at `time`, up to which all has been read, and lets go of those furthest from it.
+    /// Keeps the moment at `time`, up to which all has been read, and drops the furthest moments if too many are kept.
     fn keep(&mut self, time: Nanos) {
         self.cursor.timeline.now = time;
         self.kept.insert(time, self.moment());

@@ -8,7 +8,7 @@ use crate::event::Nanos;
 use crate::timeline::{Process, Timeline};
 use crate::units::SECOND;
 
-/// What a rate is the mean of.
+/// A rate is the mean over this time.
 const WINDOW: Nanos = 2 * SECOND;
 const SPACING: Nanos = WINDOW / 8;
 
@@ -33,8 +33,8 @@ impl Rates {
         }
     }
 
-    /// The launches per second of a process, once it has been watched for long enough to tell. One that has
-    /// launched nothing for `stall` has none, even if that is shorter than the window.
+    /// The launches per second of a process, once it has been watched for long enough to tell. A process that
+    /// has launched nothing for `stall` has a rate of 0, even if that is shorter than the window.
     pub(super) fn of(&self, process: &Process, now: Nanos, stall: Nanos) -> Option<f64> {
         if process.streams.last_launch.as_ref().is_some_and(|last| now.saturating_sub(last.time) >= stall) {
             return Some(0.0);

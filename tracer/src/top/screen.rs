@@ -1,5 +1,5 @@
-//! The threads that draw and read keys. A source only ever leaves the latest moment for them, so a slow or
-//! stuck terminal cannot hold it up.
+//! The threads that draw and read keys. A source leaves only its latest moment for them and never waits, so a
+//! slow or stuck terminal cannot hold up the capture.
 
 use std::io;
 use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
@@ -14,9 +14,9 @@ use signal_hook::consts::{SIGCONT, SIGHUP, SIGINT, SIGQUIT, SIGTERM};
 use super::draw::{Theme, draw};
 use super::state::{Effect, State};
 use super::terminal::{self, Terminal};
-use super::{Moment, Position, Request, Source, keys};
+use super::{Moment, MomentSource, Position, Request, keys};
 
-/// How often signals are looked for.
+/// How often the threads check for signals.
 const POLL: Duration = Duration::from_millis(100);
 /// How long a terminal that takes no output is waited for at the end.
 const CLOSING_LIMIT: Duration = Duration::from_secs(5);
@@ -32,27 +32,28 @@ pub struct Screen {
 
 #[derive(Default)]
 struct Shared {
-    news: Mutex<News>,
+    update: Mutex<Update>,
     is_over: Arc<AtomicBool>,
     was_continued: Arc<AtomicBool>,
 }
 
+/// What the source has left for the next drawing.
 #[derive(Default)]
-struct News {
+struct Update {
     moment: Option<Arc<Moment>>,
     position: Option<Position>,
     notice: Option<String>,
 }
 
 impl Shared {
-    fn news(&self) -> MutexGuard<'_, News> {
-        self.news.lock().unwrap_or_else(PoisonError::into_inner)
+    fn update(&self) -> MutexGuard<'_, Update> {
+        self.update.lock().unwrap_or_else(PoisonError::into_inner)
     }
 }
 
 impl Screen {
     /// Takes over the terminal. A signal that asks cuspy to end, or a panic on any thread, gives it back.
-    pub fn open(source: Source, colour: bool) -> io::Result<Self> {
+    pub fn open(source: MomentSource, colour: bool) -> io::Result<Self> {
         let shared = Arc::<Shared>::default();
         for signal in [SIGINT, SIGTERM, SIGHUP, SIGQUIT] {
             signal_hook::flag::register(signal, shared.is_over.clone())?;
@@ -67,14 +68,14 @@ impl Screen {
 
         let (wake, input) = mpsc::sync_channel(256);
         let ((ask, requests), (done, outcome)) = (mpsc::channel(), mpsc::channel());
-        let drawing =
-            Drawing { shared: shared.clone(), state: State::new(source), theme: Theme { colour }, ask };
+        let draw_loop =
+            DrawLoop { shared: shared.clone(), state: State::new(source), theme: Theme { colour }, ask };
         let (is_over, keys) = (shared.is_over.clone(), wake.clone());
         thread::Builder::new().name("cuspy-draw".into()).spawn(move || {
             let result = terminal::take().and_then(|terminal| {
                 // crossterm never returns from reading a terminal that has gone, so nothing waits for this thread.
                 thread::Builder::new().name("cuspy-keys".into()).spawn(move || read_keys(&is_over, &keys))?;
-                drawing.run(terminal, &input)
+                draw_loop.run(terminal, &input)
             });
             terminal::give_back();
             let _ = done.send(if terminal::is_hung_up() { Ok(()) } else { result });
@@ -84,29 +85,31 @@ impl Screen {
 
     /// Shows a moment, in place of any that has not been drawn yet.
     pub fn show(&self, moment: Arc<Moment>) {
-        self.tell(|news| news.moment = Some(moment));
+        self.post(|update| update.moment = Some(moment));
     }
 
     /// Shows where in its trace a player is, and the moment there if it has a new one.
     pub fn show_position(&self, position: Position, moment: Option<Arc<Moment>>) {
-        self.tell(|news| (news.position, news.moment) = (Some(position), moment.or(news.moment.take())));
+        self.post(|update| {
+            (update.position, update.moment) = (Some(position), moment.or(update.moment.take()))
+        });
     }
 
     /// Shows a message until the next key.
     pub fn notify(&self, message: String) {
-        self.tell(|news| news.notice = Some(message));
+        self.post(|update| update.notice = Some(message));
     }
 
-    fn tell(&self, change: impl FnOnce(&mut News)) {
-        change(&mut self.shared.news());
+    fn post(&self, change: impl FnOnce(&mut Update)) {
+        change(&mut self.shared.update());
         let _ = self.wake.try_send(None);
     }
 
-    /// The next request, if one comes within `patience`. It is disconnected once the user has left.
-    pub fn request(&self, patience: Duration) -> Result<Request, RecvTimeoutError> {
+    /// The next request, if one comes within `timeout`. The result is `Disconnected` once the user has left.
+    pub fn request(&self, timeout: Duration) -> Result<Request, RecvTimeoutError> {
         match self.shared.is_over.load(SeqCst) {
             true => Err(RecvTimeoutError::Disconnected),
-            false => self.requests.recv_timeout(patience),
+            false => self.requests.recv_timeout(timeout),
         }
     }
 
@@ -121,7 +124,7 @@ impl Screen {
 
     fn finish(&self) -> Result<io::Result<()>, RecvTimeoutError> {
         self.shared.is_over.store(true, SeqCst);
-        self.tell(|_| {});
+        self.post(|_| {});
         self.outcome.recv_timeout(CLOSING_LIMIT).inspect_err(|_| terminal::give_back_modes())
     }
 }
@@ -142,15 +145,15 @@ fn read_keys(is_over: &AtomicBool, input: &SyncSender<Option<Event>>) {
     }
 }
 
-struct Drawing {
+struct DrawLoop {
     shared: Arc<Shared>,
     state: State,
     theme: Theme,
     ask: Sender<Request>,
 }
 
-impl Drawing {
-    /// `input` has the terminal's events, and none for news.
+impl DrawLoop {
+    /// `input` has the terminal's events, and `None` when the source has left an update.
     fn run(mut self, mut terminal: Terminal, input: &Receiver<Option<Event>>) -> io::Result<()> {
         let mut is_stale = true;
         while !self.shared.is_over.load(SeqCst) && !terminal::is_hung_up() {
@@ -158,7 +161,7 @@ impl Drawing {
                 (terminal, is_stale) = (terminal::take()?, true);
             }
             if is_stale {
-                self.take_news();
+                self.apply_update();
                 terminal.draw(|frame| draw(frame.buffer_mut(), &mut self.state, self.theme))?;
             }
             let events: Vec<_> = input.recv_timeout(POLL).into_iter().chain(input.try_iter()).collect();
@@ -176,8 +179,8 @@ impl Drawing {
         Ok(())
     }
 
-    fn take_news(&mut self) {
-        let News { moment, position, notice } = std::mem::take(&mut *self.shared.news());
+    fn apply_update(&mut self) {
+        let Update { moment, position, notice } = std::mem::take(&mut *self.shared.update());
         let state = &mut self.state;
         state.moment = moment.or(state.moment.take());
         state.notice = notice.or(state.notice.take());

@@ -19,7 +19,7 @@ const STEPS: [(Nanos, &str); 6] = [
 
 /// Where the moments come from.
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub enum Source {
+pub enum MomentSource {
     /// A capture.
     Live,
     /// The trace of this name.
@@ -52,7 +52,7 @@ pub enum Action {
     Save,
     Step(fn(Nanos) -> Seek),
     /// Makes steps longer or shorter.
-    Stride(isize),
+    ChangeStep(isize),
     Seek(Seek),
 }
 
@@ -66,10 +66,10 @@ pub enum Effect {
 }
 
 pub struct State {
-    pub source: Source,
+    pub source: MomentSource,
     pub moment: Option<Arc<Moment>>,
     pub position: Position,
-    /// The process that the user chose. Until there is one, the selection is the first row.
+    /// The process that the user chose. Until the user chooses, the selection is the first row.
     chosen: Option<u32>,
     /// Whether that process fills the screen.
     pub is_open: bool,
@@ -85,7 +85,7 @@ pub struct State {
 }
 
 impl State {
-    pub fn new(source: Source) -> Self {
+    pub fn new(source: MomentSource) -> Self {
         State {
             source,
             moment: None,
@@ -102,7 +102,7 @@ impl State {
     }
 
     pub fn is_trace(&self) -> bool {
-        self.source != Source::Live
+        self.source != MomentSource::Live
     }
 
     pub fn step(&self) -> (Nanos, &'static str) {
@@ -130,7 +130,9 @@ impl State {
             Action::Repaint => return Some(Effect::Repaint),
             Action::Suspend if self.is_trace() => return Some(Effect::Suspend),
             Action::Suspend => {
-                self.notice = Some("not suspended: a stopped cuspy loses calls. q quits".into());
+                self.notice = Some(
+                    "not suspended: cuspy would miss calls while it was stopped. Press q to quit".into(),
+                );
             }
             Action::Open if !self.is_open => {
                 self.chosen = Some(self.rows().get(self.selected())?.pid);
@@ -144,10 +146,12 @@ impl State {
             Action::Lines(lines) => self.move_by(lines),
             Action::Pages(pages) => self.move_by(pages * self.page_height.saturating_sub(1).max(1) as isize),
             Action::ToggleFrames => self.all_frames ^= self.is_open,
-            Action::Save if self.is_trace() => self.notice = Some("this is a trace already".into()),
+            Action::Save if self.is_trace() => {
+                self.notice = Some("nothing to save: this view is of a trace file".into())
+            }
             Action::Save => return ask(Request::Save),
             Action::Step(towards) => return ask(Request::Seek(towards(self.step().0))),
-            Action::Stride(by) => self.step = self.step.saturating_add_signed(by).min(STEPS.len() - 1),
+            Action::ChangeStep(by) => self.step = self.step.saturating_add_signed(by).min(STEPS.len() - 1),
             Action::Seek(seek) => return ask(Request::Seek(seek)),
         }
         None

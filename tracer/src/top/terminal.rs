@@ -13,7 +13,7 @@ use ratatui::backend::CrosstermBackend;
 use ratatui::crossterm::terminal::{self, Clear, ClearType, EnterAlternateScreen, LeaveAlternateScreen};
 use ratatui::crossterm::{cursor, execute};
 
-/// Dropping ratatui's terminal would write to one that may be gone, and panic if that cannot be reported.
+/// Dropping ratatui's terminal would write to a terminal that may be gone, and would panic if the error cannot be printed.
 pub type Terminal = ManuallyDrop<ratatui::Terminal<CrosstermBackend<BufWriter<File>>>>;
 
 static IS_TAKEN: AtomicBool = AtomicBool::new(false);
@@ -47,10 +47,10 @@ pub fn give_back_modes() {
     let _ = terminal::disable_raw_mode();
 }
 
-/// Stops cuspy's job as Ctrl-Z does, and returns when that goes on.
+/// Stops cuspy's job as Ctrl-Z does, and returns when the job is continued.
 pub fn suspend() -> io::Result<Terminal> {
     give_back();
-    // The rest of the job first. Then this very thread, so that it does not run on before the stop.
+    // Stop the other processes of the job first, and then this thread, so that it does not run on before the stop.
     let _ = signal::kill(Pid::from_raw(0), SIGTSTP);
     on_stop(SigHandler::SigDfl);
     let _ = signal::raise(SIGTSTP);
@@ -62,7 +62,7 @@ fn on_stop(action: SigHandler) {
     let _ = unsafe { signal::signal(SIGTSTP, action) };
 }
 
-/// Whether the terminal has gone away. SIGHUP says so only to a job that its shell still knows.
+/// Whether the terminal has gone away. A job that its shell has disowned gets no SIGHUP.
 pub fn is_hung_up() -> bool {
     let stdout = io::stdout();
     poll(&mut [PollFd::new(stdout.as_fd(), PollFlags::empty())], PollTimeout::ZERO) == Ok(1)

@@ -2,15 +2,16 @@
 
 use std::sync::Arc;
 
+use cuspy_format::catalogue::{Api, Args, Call, Role};
 use ratatui::buffer::Buffer;
 use ratatui::layout::Rect;
 
 use super::draw::{Theme, draw};
 use super::state::{Action, State};
-use super::{Moment, Player, Rates, Seek, Source};
+use super::{Moment, MomentSource, Player, Rates, Seek};
 use crate::diagnose::Verdict;
-use crate::event::Nanos;
-use crate::file::{Error, Reader};
+use crate::event::{Ending, Event, Fact, Function, FunctionId, Header, Kind, Nanos};
+use crate::file::{Error, Reader, Writer};
 use crate::timeline::Timeline;
 use crate::units::SECOND;
 
@@ -51,7 +52,7 @@ fn any_way_to_a_time_leads_to_the_same_moment() {
 #[test]
 fn every_size_can_be_drawn_and_the_verdict_is_the_last_to_go() {
     let mut player = Player::new(OPEN, None).unwrap();
-    let mut state = State::new(Source::Trace("\x1b[2J训练".into()));
+    let mut state = State::new(MomentSource::Trace("\x1b[2J训练".into()));
     (state.moment, state.position) = (Some(go(&mut player, Seek::End)), player.position());
     for action in [Action::Lines(1), Action::Open, Action::Lines(isize::MAX), Action::Save] {
         state.apply(action);
@@ -68,4 +69,42 @@ fn every_size_can_be_drawn_and_the_verdict_is_the_last_to_go() {
             );
         }
     }
+}
+
+/// A process allocates `blocks` and keeps them, and then makes 5,000 calls a second for 40 s.
+fn trace_that_holds(blocks: u64) -> Vec<u8> {
+    let mut bytes = Vec::new();
+    let mut writer = Writer::new(&mut bytes, &Header::default()).unwrap();
+    let [allocate, query] = [(0, "cuMemAlloc_v2"), (1, "cuCtxGetDevice")]
+        .map(|(id, symbol)| Function::new(FunctionId(id), &Call::without_layout(Api::Driver, symbol)));
+    let mut write = |time, kind| writer.write(&Event { time, pid: 7, tid: 7, kind }).unwrap();
+    for function in [&allocate, &query] {
+        write(0, Kind::Fact(Box::new(Fact::Function(function.clone()))));
+    }
+    let mut call = |time, function, args| {
+        write(time, Kind::Enter { function, args, name: None, returns: true });
+        write(time, Kind::Return { function, result: 0, outs: Args::default(), site: None });
+    };
+    for block in 1..=blocks {
+        let mut args = Args::default();
+        for (role, value) in [(Role::Address, block << 8), (Role::Bytes, 64)] {
+            args.set(allocate.roles.iter().position(|own| *own == role).unwrap(), value);
+        }
+        call(0, allocate.id, args);
+    }
+    (0..200_000).for_each(|index| call(index * SECOND / 5000, query.id, Args::default()));
+    write(40 * SECOND, Kind::Fact(Box::new(Fact::End(Ending::Duration))));
+    drop(writer);
+    bytes
+}
+
+#[test]
+fn the_more_a_moment_costs_the_fewer_are_made_on_the_way() {
+    let [cheap, costly] = [0, 20_000].map(|blocks| {
+        let trace = trace_that_holds(blocks);
+        let mut player = Player::new(|| Reader::new(&trace[..]), None).unwrap();
+        while player.work().unwrap().is_none() {}
+        player.kept.len()
+    });
+    assert!(cheap >= 39 && costly <= 4, "{cheap} and {costly}");
 }

@@ -118,7 +118,7 @@ impl Sites {
 
     #[cold]
     fn look_up(&mut self, dictionary: &Dictionary, id: SiteId) -> Option<SiteIndex> {
-        let site = self.of_stack(dictionary.site(Some(id))?);
+        let site = self.of_stack(&dictionary.read_site(Some(id))?);
         self.by_id.insert(id, site);
         site
     }

@@ -11,12 +11,12 @@ use flate2::Compression;
 use flate2::write::GzEncoder;
 use nix::fcntl::{AT_FDCWD, AtFlags};
 
-use super::{Content, Found, create_new, examine, kind_of, refusal};
+use super::{Content, Existing, create_new, examine, kind_of, refusal};
 
 /// An export being written. It is gzipped if its name ends in `.gz`, and needs a buffer in front.
 pub struct Draft {
     file: File,
-    /// It compresses into a buffer, so that dropping it cannot put a sound end on half an export.
+    /// The encoder writes to a buffer, so that dropping it cannot give half an export a valid gzip trailer.
     gzip: Option<GzEncoder<Vec<u8>>>,
     /// None if this is a stream.
     names: Option<Names>,
@@ -26,7 +26,7 @@ struct Names {
     wanted: PathBuf,
     temporary: PathBuf,
     force: bool,
-    /// Whether the file has the temporary name, or as yet none.
+    /// Whether the file has the temporary name, rather than no name.
     is_linked: bool,
 }
 
@@ -45,7 +45,10 @@ fn create_unnamed(folder: &Path) -> Option<File> {
 }
 
 /// Refuses an output that is one of the inputs under any name.
-fn spare_inputs<'a>(output: io::Result<Metadata>, inputs: impl Iterator<Item = &'a Path>) -> io::Result<()> {
+fn refuse_if_input<'a>(
+    output: io::Result<Metadata>,
+    inputs: impl Iterator<Item = &'a Path>,
+) -> io::Result<()> {
     let Some(output) = output.ok().filter(|found| found.is_file() || found.is_symlink()) else {
         return Ok(());
     };
@@ -69,11 +72,11 @@ impl Draft {
         force: bool,
         inputs: impl Iterator<Item = &'a Path> + Clone,
     ) -> io::Result<Self> {
-        spare_inputs(fs::symlink_metadata(path), inputs.clone())?;
+        refuse_if_input(fs::symlink_metadata(path), inputs.clone())?;
         let is_gzipped = path.extension().is_some_and(|extension| extension.eq_ignore_ascii_case("gz"));
         let gzip = is_gzipped.then(|| GzEncoder::new(Vec::new(), Compression::fast()));
-        if let Found::Stream(file) = examine(path, Content::Export, force)? {
-            spare_inputs(file.metadata(), inputs)?;
+        if let Existing::Stream(file) = examine(path, Content::Export, force)? {
+            refuse_if_input(file.metadata(), inputs)?;
             return Ok(Draft { file, gzip, names: None });
         }
         if path.file_name().is_none() || path.as_os_str().as_encoded_bytes().ends_with(b"/") {
@@ -96,9 +99,9 @@ impl Draft {
         let Some(mut names) = names else { return Ok(()) };
         if let Ok(found) = fs::symlink_metadata(&names.wanted) {
             // Something else may have taken the name while the export was written.
-            let is_expendable =
+            let is_replaceable =
                 found.is_file() && (found.len() == 0 || kind_of(&names.wanted) == Some(Content::Export));
-            if !is_expendable && !names.force {
+            if !is_replaceable && !names.force {
                 return Err(refusal("something else has taken that name meanwhile"));
             }
             // A network file system may tell only now that it is full.

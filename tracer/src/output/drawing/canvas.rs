@@ -10,7 +10,7 @@ use crate::output::fields::Field;
 pub struct Track {
     /// The process that it is shown in. No two processes of a drawing have the same id.
     pub pid: u32,
-    /// No two tracks of a drawing have the same. A thread's is its thread id, unless that was taken.
+    /// No two tracks of a drawing have the same id. A thread's track has the thread's id, unless that id was taken.
     pub id: u32,
 }
 
@@ -44,7 +44,7 @@ impl Purpose {
         }
     }
 
-    /// What a reader must know to take such a track rightly, if anything.
+    /// The note that a viewer shows for such a track. It may be empty.
     pub fn description(self) -> &'static str {
         match self {
             Purpose::Stream => {
@@ -77,7 +77,7 @@ impl Unit {
     }
 }
 
-/// Something that happened. The slices of one track nest, and of those that begin together the outermost comes first.
+/// Something that happened. The slices of one track nest, and of slices that begin together the outermost comes first.
 #[derive(Clone, Copy, Debug)]
 pub struct Slice<'a> {
     /// Where it is drawn.
@@ -94,7 +94,7 @@ pub struct Slice<'a> {
     pub is_trouble: bool,
 }
 
-/// Writes a drawing in one format. Things come in no order of time, but each track is described before it is used.
+/// Writes a drawing in one format. Calls come in no order of time, but each track is described before it is used.
 pub trait Canvas {
     /// Describes a process, or renames it.
     fn process(&mut self, pid: u32, name: &str, order: i32) -> io::Result<()>;

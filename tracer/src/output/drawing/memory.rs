@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::io;
 
-use super::pen::{Counter, Pen};
+use super::track_writer::{Counter, TrackWriter};
 use super::{Canvas, Unit};
 use crate::event::Nanos;
 use crate::timeline::Ledger;
@@ -15,18 +15,18 @@ enum Place {
 }
 
 #[derive(Default)]
-pub struct Memory {
+pub struct MemoryCounters {
     counters: BTreeMap<Place, Counter>,
     /// What was held on the devices and on the host when the counters were last set.
     totals: (u64, u64),
 }
 
-impl Memory {
+impl MemoryCounters {
     /// Draws what a call has changed.
     #[inline]
     pub fn update(
         &mut self,
-        pen: &mut Pen<impl Canvas>,
+        writer: &mut TrackWriter<impl Canvas>,
         pid: u32,
         ledger: &Ledger,
         time: Nanos,
@@ -46,21 +46,21 @@ impl Memory {
                 Counter::new(pid, name, Unit::Bytes)
             });
             if counter.value().unwrap_or(0) != held {
-                counter.set(pen, time, held)?;
+                counter.set(writer, time, held)?;
             }
         }
         Ok(())
     }
 
     /// The process has ended, or replaced its program.
-    pub fn release(&mut self, pen: &mut Pen<impl Canvas>, time: Nanos) -> io::Result<()> {
+    pub fn release(&mut self, writer: &mut TrackWriter<impl Canvas>, time: Nanos) -> io::Result<()> {
         self.totals = (0, 0);
         let mut holding = self.counters.values_mut().filter(|counter| counter.value() > Some(0));
-        holding.try_for_each(|counter| counter.set(pen, time, 0))
+        holding.try_for_each(|counter| counter.set(writer, time, 0))
     }
 
     /// Draws the counters up to `time`.
-    pub fn close(&mut self, pen: &mut Pen<impl Canvas>, time: Nanos) -> io::Result<()> {
-        self.counters.values_mut().try_for_each(|counter| counter.close(pen, time))
+    pub fn close(&mut self, writer: &mut TrackWriter<impl Canvas>, time: Nanos) -> io::Result<()> {
+        self.counters.values_mut().try_for_each(|counter| counter.close(writer, time))
     }
 }

@@ -1,101 +1,133 @@
-//! Draws traces for a timeline viewer, in terms of no format: a [`Canvas`] writes what is drawn.
+//! Draws traces for a timeline viewer. The drawing does not depend on a file format: a [`Canvas`] writes it in one.
 //!
 //! Everything is drawn as soon as its end is known, so memory follows what is live and not the length of a trace.
 
 mod blind;
 mod calls;
 mod canvas;
-mod findings;
 mod gpus;
-mod group;
 mod job;
 mod memory;
-mod pen;
+mod process;
 mod streams;
+mod track_writer;
+mod verdicts;
 
 use std::collections::BTreeMap;
 use std::collections::btree_map::Entry;
 use std::io;
 
 use cuspy_analysis::sums::calls_in_flight;
+use cuspy_format::Pid;
+use rustc_hash::FxHashMap;
 
 pub use canvas::{Canvas, Point, Purpose, Slice, Track, Unit};
 
-use self::calls::Calls;
-use self::findings::Findings;
-use self::gpus::Gpus;
-use self::group::Group;
-use self::job::Job;
-use self::pen::Pen;
-use super::export::{Export, Source, Window};
+use self::calls::CallSlices;
+use self::gpus::GpuCounters;
+use self::job::JobTracks;
+use self::process::ProcessTracks;
+use self::track_writer::TrackWriter;
+use self::verdicts::VerdictTrack;
+use super::export::{Export, InputTrace, Window};
 use super::nesting::Nesting;
 use crate::diagnose::{Blind, Diagnosis, Report, diagnose};
 use crate::event::{Event, Fact, Kind, Nanos};
 use crate::timeline::{Call, Process, Timeline};
+use crate::units::count;
 
-/// The processes are judged this often within a stall threshold, to find the stalls that end.
+/// The processes are judged this often within a stall threshold, so that a stall which later ends is found too.
 const CHECKS_PER_STALL: u64 = 20;
 
 /// Draws one trace after another on a canvas.
 pub struct Drawing<C> {
-    pen: Pen<C>,
-    gpus: Gpus,
-    job: Job,
-    // The rest is about the trace being drawn.
-    /// Its host, if processes are to be named with that.
+    writer: TrackWriter<C>,
+    gpus: GpuCounters,
+    job: JobTracks,
+    // The remaining fields are about the trace being drawn.
+    /// Its host, if the names of processes are to include the host.
     host: Option<String>,
-    groups: BTreeMap<u32, Group>,
-    calls: Calls,
+    processes: BTreeMap<u32, ProcessTracks>,
+    calls: CallSlices,
     nesting: Nesting,
     next_check: Nanos,
 }
 
-/// The report on a process, and not on an earlier one that had its id.
-fn report_on<'a>(diagnosis: &'a Diagnosis, process: &Process) -> Option<&'a Report> {
-    let own = (process.pid, process.exit.is_some(), process.streams.launches, process.ledger.peak);
-    diagnosis
-        .processes
-        .iter()
-        .find(|report| (report.pid, report.exited, report.launches, report.peak_bytes) == own)
+/// The reports of a diagnosis, by process id.
+struct ReportIndex<'a> {
+    diagnosis: &'a Diagnosis,
+    by_pid: FxHashMap<Pid, Vec<&'a Report>>,
+}
+
+impl<'a> ReportIndex<'a> {
+    fn new(diagnosis: &'a Diagnosis) -> Self {
+        let mut by_pid = FxHashMap::<_, Vec<_>>::default();
+        for report in &diagnosis.processes {
+            by_pid.entry(Pid(report.pid)).or_default().push(report);
+        }
+        ReportIndex { diagnosis, by_pid }
+    }
+
+    /// The report on this process, and not on an earlier process with the same id.
+    fn of(&self, process: &Process) -> Option<&'a Report> {
+        self.by_pid.get(&Pid(process.pid))?.iter().copied().find(|report| {
+            report.exited == process.exit.is_some()
+                && report.launches == process.streams.launches
+                && report.peak_bytes == process.ledger.peak
+        })
+    }
 }
 
 impl<C: Canvas> Drawing<C> {
-    /// Draws nothing yet.
+    /// A drawing with no trace in it.
     pub fn new(canvas: C, window: Window) -> Self {
-        let (gpus, job, host, groups, calls, nesting, next_check) = Default::default();
-        Drawing { pen: Pen::new(canvas, window), gpus, job, host, groups, calls, nesting, next_check }
+        Drawing {
+            writer: TrackWriter::new(canvas, window),
+            gpus: GpuCounters::default(),
+            job: JobTracks::default(),
+            host: None,
+            processes: BTreeMap::new(),
+            calls: CallSlices::default(),
+            nesting: Nesting::default(),
+            next_check: 0,
+        }
     }
 
     /// A process is drawn only once there is something to show of it.
     #[inline]
-    fn group(&mut self, timeline: &Timeline, pid: u32) -> io::Result<(&mut Group, &mut Pen<C>)> {
-        let group = match self.groups.entry(pid) {
+    fn tracks_of(
+        &mut self,
+        timeline: &Timeline,
+        pid: u32,
+    ) -> io::Result<(&mut ProcessTracks, &mut TrackWriter<C>)> {
+        let tracks = match self.processes.entry(pid) {
             Entry::Occupied(entry) => entry.into_mut(),
             Entry::Vacant(entry) => {
-                let group = entry.insert(Group::new(&mut self.pen, pid));
-                group.name(&mut self.pen, timeline, self.host.as_deref())?;
-                group
+                let tracks = entry.insert(ProcessTracks::new(&mut self.writer, pid));
+                tracks.name(&mut self.writer, timeline, self.host.as_deref())?;
+                tracks
             }
         };
-        Ok((group, &mut self.pen))
+        Ok((tracks, &mut self.writer))
     }
 
     #[inline]
-    fn call(&mut self, timeline: &Timeline, call: &Call, at_edge: bool) -> io::Result<()> {
-        let (group, pen) = self.group(timeline, call.pid)?;
-        let thread = group.thread(pen, timeline, call.tid)?;
-        group.follow(pen, timeline, call, thread)?;
-        self.nesting.add(call, |call| self.calls.draw(&mut self.pen, timeline, (call, thread), at_edge))
+    fn call(&mut self, timeline: &Timeline, call: &Call, is_window_end: bool) -> io::Result<()> {
+        let (tracks, writer) = self.tracks_of(timeline, call.pid)?;
+        let thread = tracks.thread(writer, timeline, call.tid)?;
+        tracks.follow(writer, timeline, call, thread)?;
+        self.nesting
+            .add(call, |call| self.calls.draw(&mut self.writer, timeline, (call, thread), is_window_end))
     }
 
     fn fact(&mut self, timeline: &Timeline, event: &Event, fact: &Fact) -> io::Result<()> {
         let Event { time, pid, tid, .. } = *event;
-        let pen = &mut self.pen;
-        match (fact, self.groups.get_mut(&pid)) {
-            (Fact::Gpu(sample), _) => self.gpus.sample(pen, &timeline.header.host, time, sample),
+        let writer = &mut self.writer;
+        match (fact, self.processes.get_mut(&pid)) {
+            (Fact::Gpu(sample), _) => self.gpus.sample(writer, &timeline.header.host, time, sample),
             (Fact::Lost { count }, _) if pid != 0 => {
-                let (group, pen) = self.group(timeline, pid)?;
-                let track = group.thread(pen, timeline, tid)?;
+                let (tracks, writer) = self.tracks_of(timeline, pid)?;
+                let track = tracks.thread(writer, timeline, tid)?;
                 let slice = Slice {
                     track,
                     name: "events lost",
@@ -104,45 +136,47 @@ impl<C: Canvas> Drawing<C> {
                     end: None,
                     is_trouble: true,
                 };
-                pen.draw(slice, false, [("count", (*count).into())].into_iter())
+                writer.draw(slice, false, [("count", (*count).into())].into_iter())
             }
-            (Fact::Identity(_), Some(group)) => group.name(pen, timeline, self.host.as_deref()),
-            (Fact::ThreadName(name), Some(group)) => group.name_thread(pen, tid, name),
-            (Fact::ThreadExited, Some(group)) => {
-                group.forget_thread(tid);
+            (Fact::Identity(_), Some(tracks)) => tracks.name(writer, timeline, self.host.as_deref()),
+            (Fact::ThreadName(name), Some(tracks)) => tracks.name_thread(writer, tid, name),
+            (Fact::ThreadExited, Some(tracks)) => {
+                tracks.forget_thread(tid);
                 Ok(())
             }
-            (Fact::Execed, Some(group)) => group.release(pen, timeline, time),
-            (Fact::Exited { .. }, Some(group)) => {
-                group.release(pen, timeline, time)?;
+            (Fact::Execed, Some(tracks)) => tracks.release(writer, timeline, time),
+            (Fact::Exited { .. }, Some(tracks)) => {
+                tracks.release(writer, timeline, time)?;
                 self.conclude_forgotten(timeline)
             }
-            // Its id has gone to another process.
-            (Fact::Started(_), Some(group)) => {
-                group.close(pen, timeline, time, false)?;
-                self.groups.remove(&pid);
+            // A new process has taken this id.
+            (Fact::Started(_), Some(tracks)) => {
+                tracks.close(writer, timeline, time, false)?;
+                self.processes.remove(&pid);
                 Ok(())
             }
             _ => Ok(()),
         }
     }
 
-    /// Lets go of the processes that the timeline no longer remembers.
+    /// Closes the tracks of the processes that the timeline no longer remembers.
     fn conclude_forgotten(&mut self, timeline: &Timeline) -> io::Result<()> {
-        self.groups
+        self.processes
             .extract_if(.., |&pid, _| timeline.process(pid).is_none())
-            .try_for_each(|(_, mut group)| group.close(&mut self.pen, timeline, timeline.now, false))
+            .try_for_each(|(_, mut tracks)| tracks.close(&mut self.writer, timeline, timeline.now, false))
     }
 
     /// Notes which processes are stalled now, and which have recovered.
-    fn check(&mut self, timeline: &Timeline, diagnosis: &Diagnosis) -> io::Result<()> {
+    fn check(&mut self, timeline: &Timeline, reports: &ReportIndex) -> io::Result<()> {
         for process in timeline.processes().filter(|process| process.exit.is_none()) {
-            let report = report_on(diagnosis, process);
-            if let Some(report) = report.filter(|report| Findings::is_stall(report, diagnosis.stall_ns)) {
-                let (group, pen) = self.group(timeline, process.pid)?;
-                group.findings.stalled(pen, group.pid, (process, report), timeline.now)?;
-            } else if let Some(group) = self.groups.get_mut(&process.pid) {
-                group.findings.not_stalled(&mut self.pen, group.pid, report, timeline.now)?;
+            let report = reports.of(process);
+            if let Some(report) =
+                report.filter(|report| VerdictTrack::is_stall(report, reports.diagnosis.stall_ns))
+            {
+                let (tracks, writer) = self.tracks_of(timeline, process.pid)?;
+                tracks.verdicts.stalled(writer, tracks.pid, (process, report), timeline.now)?;
+            } else if let Some(tracks) = self.processes.get_mut(&process.pid) {
+                tracks.verdicts.not_stalled(&mut self.writer, tracks.pid, report, timeline.now)?;
             }
         }
         Ok(())
@@ -152,44 +186,49 @@ impl<C: Canvas> Drawing<C> {
     fn conclude(
         &mut self,
         timeline: &Timeline,
-        diagnosis: &Diagnosis,
+        reports: &ReportIndex,
         pid: u32,
-        mut group: Group,
+        mut tracks: ProcessTracks,
     ) -> io::Result<()> {
-        let pen = &mut self.pen;
+        let writer = &mut self.writer;
         let Some(process) = timeline.process(pid) else {
-            return group.close(pen, timeline, timeline.now, false);
+            return tracks.close(writer, timeline, timeline.now, false);
         };
-        let (report, last) =
-            (report_on(diagnosis, process), process.exit.map_or(timeline.now, |exit| exit.time));
-        if let Some(report) =
-            report.filter(|report| report.exited && Findings::is_stall(report, diagnosis.stall_ns))
+        let (report, last) = (reports.of(process), process.exit.map_or(timeline.now, |exit| exit.time));
+        if let Some(report) = report
+            .filter(|report| report.exited && VerdictTrack::is_stall(report, reports.diagnosis.stall_ns))
         {
-            group.findings.stalled(pen, group.pid, (process, report), last)?;
+            tracks.verdicts.stalled(writer, tracks.pid, (process, report), last)?;
         }
-        group.close(pen, timeline, last, process.exit.is_none() && timeline.ending.is_none())?;
-        report.map_or(Ok(()), |report| group.findings.conclude(pen, group.pid, report, last))?;
+        tracks.close(writer, timeline, last, process.exit.is_none() && timeline.ending.is_none())?;
+        report.map_or(Ok(()), |report| tracks.verdicts.conclude(writer, tracks.pid, report, last))?;
 
-        let too_many = group.lanes.has_overflowed.then(|| Blind {
+        let undrawn = tracks.streams.undrawn_operations;
+        let too_many = (undrawn > 0).then(|| Blind {
             trace: None,
             pid: Some(pid),
             cause: "too-many-streams",
-            summary: format!("only the first {} streams have a track", streams::MAX_STREAMS),
+            summary: format!(
+                "only the first {} streams have a track; the others had {}",
+                streams::MAX_STREAMS,
+                count(undrawn, "operation")
+            ),
             from_ns: None,
             until_ns: None,
         });
-        let spots = diagnosis.blind_spots.iter().filter(|spot| spot.pid.is_none_or(|whose| whose == pid));
+        let spots =
+            reports.diagnosis.blind_spots.iter().filter(|spot| spot.pid.is_none_or(|whose| whose == pid));
         let first = if process.predates_trace() { 0 } else { process.since };
-        blind::draw(pen, group.pid, (first, last), spots.chain(&too_many))
+        blind::draw(writer, tracks.pid, (first, last), spots.chain(&too_many))
     }
 }
 
 impl<C: Canvas> Export for Drawing<C> {
-    fn begin(&mut self, source: &Source) -> io::Result<()> {
-        (self.pen.offset, self.host) =
-            (source.offset(), source.placement.map(|_| source.header.host.clone()));
+    fn begin(&mut self, input: &InputTrace) -> io::Result<()> {
+        self.writer.offset = input.offset();
+        self.host = input.placement.map(|_| input.header.host.clone());
         (self.calls, self.nesting, self.next_check) = Default::default();
-        self.job.begin(source);
+        self.job.begin(input);
         Ok(())
     }
 
@@ -201,9 +240,9 @@ impl<C: Canvas> Export for Drawing<C> {
             Kind::Tick if timeline.now >= self.next_check => {
                 let stall = timeline.header.stall_ns;
                 self.next_check = timeline.now.saturating_add(stall / CHECKS_PER_STALL);
-                // A stall that reaches into the window is noticed at the last check before that.
-                if self.pen.has_reached(self.next_check) {
-                    self.check(timeline, &diagnose(timeline, stall))
+                // Checks begin just before the window, so that a stall which lasts into the window is found.
+                if self.writer.has_reached(self.next_check) {
+                    self.check(timeline, &ReportIndex::new(&diagnose(timeline, stall)))
                 } else {
                     Ok(())
                 }
@@ -215,19 +254,20 @@ impl<C: Canvas> Export for Drawing<C> {
     fn end(&mut self, timeline: &Timeline) -> io::Result<()> {
         calls_in_flight(timeline).iter().try_for_each(|call| self.call(timeline, call, true))?;
         let diagnosis = diagnose(timeline, timeline.header.stall_ns);
-        self.check(timeline, &diagnosis)?;
+        let reports = ReportIndex::new(&diagnosis);
+        self.check(timeline, &reports)?;
         for report in &diagnosis.processes {
-            self.group(timeline, report.pid)?;
+            self.tracks_of(timeline, report.pid)?;
         }
-        for (pid, group) in std::mem::take(&mut self.groups) {
-            self.conclude(timeline, &diagnosis, pid, group)?;
+        for (pid, tracks) in std::mem::take(&mut self.processes) {
+            self.conclude(timeline, &reports, pid, tracks)?;
         }
         self.job.end(timeline);
-        self.gpus.end(&mut self.pen, timeline.now)
+        self.gpus.end(&mut self.writer, timeline.now)
     }
 
     fn finish(&mut self) -> io::Result<()> {
-        self.job.finish(&mut self.pen)?;
-        self.pen.canvas.finish()
+        self.job.finish(&mut self.writer)?;
+        self.writer.canvas.finish()
     }
 }

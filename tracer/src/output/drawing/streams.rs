@@ -9,7 +9,7 @@ use std::io;
 use cuspy_format::catalogue::Op;
 use rustc_hash::FxHashMap;
 
-use super::pen::Pen;
+use super::track_writer::TrackWriter;
 use super::{Canvas, Point, Purpose, Slice, Track};
 use crate::event::Nanos;
 use crate::output::call::{Value, kernel_name};
@@ -19,14 +19,14 @@ use crate::timeline::{Call, Dictionary, Outstanding, StreamId, Streams, Work};
 
 /// This many streams of a process get a track.
 pub const MAX_STREAMS: usize = 256;
-/// This much of a stream's work is remembered one by one. Beyond that, the newest entry stands for all that follows.
+/// A stream's queue has at most this many entries. Beyond that, the newest entry stands for all that follows.
 const MAX_QUEUED: usize = 4096;
 /// A wait gets arrows from this many of the oldest launches that it waited for, and as many of the newest.
 const FLOWS: usize = 4;
 /// A span lists this many different kernels and operations.
 const LISTED: usize = 16;
 
-struct Queued {
+struct QueuedWork {
     work: Work,
     /// A moment inside the call that queued it, unless that call took no time.
     call: Option<Point>,
@@ -36,44 +36,45 @@ struct Queued {
     operations: u64,
 }
 
-struct Lane {
+struct StreamTrack {
     name: String,
     track: Option<Track>,
-    queue: VecDeque<Queued>,
+    queue: VecDeque<QueuedWork>,
     drawn_until: Nanos,
 }
 
 /// How a span ends.
 #[derive(Clone, Copy)]
-pub enum End<'a> {
+pub enum SpanEnd<'a> {
     /// This function proved its work finished.
     Proven(&'a str),
     /// The process or the trace ended first.
     Unseen,
-    /// The window did.
+    /// The window ended first.
     Cut,
 }
 
 /// The streams of one process.
 #[derive(Default)]
-pub struct Lanes {
-    lanes: FxHashMap<StreamId, Lane>,
-    /// Those with work outstanding.
+pub struct StreamTracks {
+    tracks: FxHashMap<StreamId, StreamTrack>,
+    /// The streams with work outstanding.
     busy: Vec<StreamId>,
+    /// The stream that work was last queued on, and the serial number of that work.
     latest: Option<StreamId>,
     seen: u64,
-    /// Whether any stream went without a track.
-    pub has_overflowed: bool,
-    /// The launches that arrows may come from. It is kept only so that a wait needs no allocation.
+    /// How many operations were queued on streams that have no track.
+    pub undrawn_operations: u64,
+    /// The launches that arrows may come from. The list is kept between calls so that a wait needs no allocation.
     launches: Vec<Point>,
 }
 
-impl Lanes {
+impl StreamTracks {
     /// Follows what a call on the track `thread` has queued, and draws what it has proven finished.
     #[inline]
     pub fn update(
         &mut self,
-        pen: &mut Pen<impl Canvas>,
+        writer: &mut TrackWriter<impl Canvas>,
         dictionary: &Dictionary,
         streams: &Streams,
         (call, thread): (&Call, Track),
@@ -81,101 +82,116 @@ impl Lanes {
         if let Some((id, work)) = streams.queued_since(&mut self.seen, self.latest)
             && dictionary.function(work.function).op != Op::CreateUserEvent
         {
-            self.queue(streams, id, work, (call, thread));
+            self.queue(dictionary, streams, id, work, (call, thread));
             if work.is_launch {
                 return Ok(());
             }
         }
         let mut index = 0;
         while let Some(&id) = self.busy.get(index) {
-            let (lane, below) =
-                (self.lanes.get_mut(&id).expect("a busy stream has a lane"), streams.finished_below(id));
-            let finished = lane.queue.partition_point(|queued| queued.work.serial < below);
+            let (stream, below) =
+                (self.tracks.get_mut(&id).expect("a busy stream has a track"), streams.finished_below(id));
+            let finished = stream.queue.partition_point(|queued| queued.work.serial < below);
             if finished > 0 {
-                self.launches.extend(lane.queue.range(..finished).filter_map(Queued::launch));
-                let end = End::Proven(&dictionary.function(call.function).name);
-                lane.draw(pen, dictionary, thread.pid, finished, (call.end, end))?;
+                self.launches.extend(stream.queue.range(..finished).filter_map(QueuedWork::launch));
+                let end = SpanEnd::Proven(&dictionary.function(call.function).name);
+                stream.draw(writer, dictionary, thread.pid, finished, (call.end, end))?;
             }
-            if lane.queue.is_empty() {
+            if stream.queue.is_empty() {
                 self.busy.remove(index);
             } else {
                 index += 1;
             }
         }
-        self.connect(pen, call, thread)
+        self.connect(writer, call, thread)
     }
 
-    fn queue(&mut self, streams: &Streams, id: StreamId, work: &Work, (call, thread): (&Call, Track)) {
+    fn queue(
+        &mut self,
+        dictionary: &Dictionary,
+        streams: &Streams,
+        id: StreamId,
+        work: &Work,
+        (call, thread): (&Call, Track),
+    ) {
         self.latest = Some(id);
-        if self.lanes.len() >= MAX_STREAMS && !self.lanes.contains_key(&id) {
-            self.has_overflowed = true;
+        if self.tracks.len() >= MAX_STREAMS && !self.tracks.contains_key(&id) {
+            self.undrawn_operations += 1;
             return;
         }
-        let lane = self.lanes.entry(id).or_insert_with(|| {
+        let stream = self.tracks.entry(id).or_insert_with(|| {
             let device = streams.device_of(id).map(|device| format!("GPU {device} ")).unwrap_or_default();
-            let stream =
+            let word = dictionary.function(work.function).api.family().stream_word;
+            let which =
                 id.thread().map_or(Value::Handle(work.stream).to_string(), |tid| format!("of thread {tid}"));
-            let name = format!("{device}stream {stream} (inferred)");
-            Lane { name, track: None, queue: VecDeque::new(), drawn_until: 0 }
+            let name = format!("{device}{word} {which} (inferred)");
+            StreamTrack { name, track: None, queue: VecDeque::new(), drawn_until: 0 }
         });
-        self.busy.extend(lane.queue.is_empty().then_some(id));
-        let mut queued = Queued {
+        if stream.queue.is_empty() {
+            self.busy.push(id);
+        }
+        let mut queued = QueuedWork {
             work: work.clone(),
             call: (call.end - call.start > 1).then(|| (thread, call.start + 1)),
             start: call.start,
             launches: work.is_launch.into(),
             operations: 1,
         };
-        let is_full = lane.queue.len() == MAX_QUEUED;
-        if let Some(before) = lane.queue.pop_back_if(|_| is_full) {
+        let is_full = stream.queue.len() == MAX_QUEUED;
+        if let Some(before) = stream.queue.pop_back_if(|_| is_full) {
             queued.start = before.start;
             queued.launches += before.launches;
             queued.operations += before.operations;
         }
-        lane.queue.push_back(queued);
+        stream.queue.push_back(queued);
     }
 
     /// Draws the arrows to a wait that never returned.
-    pub fn await_forever(
+    pub fn connect_unfinished_wait(
         &mut self,
-        pen: &mut Pen<impl Canvas>,
+        writer: &mut TrackWriter<impl Canvas>,
         outstanding: &Outstanding,
         (call, thread): (&Call, Track),
     ) -> io::Result<()> {
-        let is_awaited = |queued: &&Queued| {
+        let is_awaited = |queued: &&QueuedWork| {
             outstanding.work.binary_search_by_key(&queued.work.serial, |work| work.serial).is_ok()
         };
-        let queues = self.busy.iter().flat_map(|id| &self.lanes[id].queue);
-        self.launches.extend(queues.filter(is_awaited).filter_map(Queued::launch));
-        self.connect(pen, call, thread)
+        let queues = self.busy.iter().flat_map(|id| &self.tracks[id].queue);
+        self.launches.extend(queues.filter(is_awaited).filter_map(QueuedWork::launch));
+        self.connect(writer, call, thread)
     }
 
     #[inline]
-    fn connect(&mut self, pen: &mut Pen<impl Canvas>, wait: &Call, thread: Track) -> io::Result<()> {
+    fn connect(
+        &mut self,
+        writer: &mut TrackWriter<impl Canvas>,
+        wait: &Call,
+        thread: Track,
+    ) -> io::Result<()> {
         self.launches.sort_by_key(|&(_, time)| time);
         if self.launches.len() > 2 * FLOWS {
             self.launches.drain(FLOWS..self.launches.len() - FLOWS);
         }
-        self.launches.drain(..).try_for_each(|launch| pen.flow(launch, thread, (wait.start, wait.end)))
+        self.launches.drain(..).try_for_each(|launch| writer.flow(launch, thread, (wait.start, wait.end)))
     }
 
     /// Draws the work that is still outstanding, and forgets all streams.
     pub fn close(
         &mut self,
-        pen: &mut Pen<impl Canvas>,
+        writer: &mut TrackWriter<impl Canvas>,
         dictionary: &Dictionary,
         pid: u32,
-        end: (Nanos, End),
+        end: (Nanos, SpanEnd),
     ) -> io::Result<()> {
-        let Lanes { mut lanes, busy, has_overflowed, .. } = std::mem::take(self);
-        self.has_overflowed = has_overflowed;
+        let StreamTracks { mut tracks, busy, undrawn_operations, .. } = std::mem::take(self);
+        self.undrawn_operations = undrawn_operations;
         busy.iter()
-            .filter_map(|id| lanes.remove(id))
-            .try_for_each(|mut lane| lane.draw(pen, dictionary, pid, lane.queue.len(), end))
+            .filter_map(|id| tracks.remove(id))
+            .try_for_each(|mut stream| stream.draw(writer, dictionary, pid, stream.queue.len(), end))
     }
 }
 
-impl Queued {
+impl QueuedWork {
     fn launch(&self) -> Option<Point> {
         self.call.filter(|_| self.work.is_launch)
     }
@@ -188,24 +204,24 @@ fn work_name(dictionary: &Dictionary, work: &Work) -> String {
     }
 }
 
-impl Lane {
+impl StreamTrack {
     /// Takes the oldest `count` entries off the queue, as one span.
     fn draw(
         &mut self,
-        pen: &mut Pen<impl Canvas>,
+        writer: &mut TrackWriter<impl Canvas>,
         dictionary: &Dictionary,
         pid: u32,
         count: usize,
-        (time, end): (Nanos, End),
+        (time, end): (Nanos, SpanEnd),
     ) -> io::Result<()> {
         let start = self.queue[0].start.max(self.drawn_until);
         self.drawn_until = time.max(start);
         let entries = self.queue.drain(..count);
-        if !pen.has_reached(self.drawn_until) {
+        if !writer.has_reached(self.drawn_until) {
             return Ok(());
         }
         let (mut launches, mut operations, mut kinds) = (0, 0, Vec::<Work>::new());
-        for Queued { work, launches: own_launches, operations: own_operations, .. } in entries {
+        for QueuedWork { work, launches: own_launches, operations: own_operations, .. } in entries {
             let is_like = |other: &Work| (other.function, other.handle) == (work.function, work.handle);
             let is_first_launch = work.is_launch && kinds.iter().all(|other| !other.is_launch);
             (launches, operations) = (launches + own_launches, operations + own_operations);
@@ -221,10 +237,10 @@ impl Lane {
             (more, _) => format!("{oldest} and {more} more"),
         };
         let name =
-            if matches!(end, End::Unseen) { format!("not known to have finished: {all}") } else { all };
+            if matches!(end, SpanEnd::Unseen) { format!("not known to have finished: {all}") } else { all };
         let track = match self.track {
             Some(track) => track,
-            None => *self.track.insert(pen.lane(pid, &self.name, Purpose::Stream)?),
+            None => *self.track.insert(writer.new_track(pid, &self.name, Purpose::Stream)?),
         };
         let fields = [
             ("inferred", Field::Flag(true)),
@@ -232,7 +248,8 @@ impl Lane {
             ("operations", operations.into()),
             ("work", Field::Lines(&names)),
         ];
-        let proof = if let End::Proven(function) = end { Some(("proven_by", function.into())) } else { None };
+        let proof =
+            if let SpanEnd::Proven(function) = end { Some(("proven_by", function.into())) } else { None };
         let slice = Slice {
             track,
             name: &name,
@@ -241,6 +258,6 @@ impl Lane {
             end: Some(self.drawn_until),
             is_trouble: false,
         };
-        pen.draw(slice, matches!(end, End::Cut), fields.into_iter().chain(proof))
+        writer.draw(slice, matches!(end, SpanEnd::Cut), fields.into_iter().chain(proof))
     }
 }

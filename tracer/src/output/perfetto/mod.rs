@@ -18,20 +18,20 @@ use crate::event::Nanos;
 /// The key of `Trace.packet`, the only field of a file.
 const PACKET: u8 = 0x0a;
 const SEQUENCE: u32 = 0x63;
-/// How every such file of cuspy's begins: a packet that starts the sequence, and has the processes put in order.
+/// How every Perfetto export begins: a packet that starts the sequence, and has the processes put in order.
 pub(super) const START: &[u8] = b"\x0a\x0c\x50\x63\x68\x01\xe2\x03\x05\x08\x00\x98\x01\x01";
 
 /// Writes a drawing as Perfetto's protobuf.
 pub struct Protobuf<W> {
     out: W,
     strings: Strings,
-    // These three are kept only so that a call needs no allocation.
+    // These three buffers are kept between calls so that a call needs no allocation.
     bytes: Vec<u8>,
     annotations: Vec<DebugAnnotation>,
     text: String,
 }
 
-/// A track's uuid is its id, and these lie above all ids.
+/// A track's uuid is its 32-bit id, so the uuids of processes lie above all of those.
 fn process_uuid(pid: u32) -> u64 {
     1 << 32 | u64::from(pid)
 }
@@ -39,12 +39,17 @@ fn process_uuid(pid: u32) -> u64 {
 impl<W: Write> Protobuf<W> {
     /// Writes the first packet.
     pub fn new(out: W) -> io::Result<Self> {
-        let (strings, bytes, annotations, text) = Default::default();
-        let mut protobuf = Protobuf { out, strings, bytes, annotations, text };
+        let mut protobuf = Protobuf {
+            out,
+            strings: Strings::default(),
+            bytes: Vec::new(),
+            annotations: Vec::new(),
+            text: String::new(),
+        };
         protobuf.restart().map(|()| protobuf)
     }
 
-    /// Forgets all strings, and tells the reader to.
+    /// Forgets all strings, and tells the reader to forget them too.
     fn restart(&mut self) -> io::Result<()> {
         self.strings = Strings::default();
         let root = TrackDescriptor { process_ordering: PROCESS_ORDERING_EXPLICIT, ..Default::default() };
@@ -169,7 +174,7 @@ impl<W: Write> Canvas for Protobuf<W> {
     }
 
     /// `flow_ids` would have to be written with the launch, long before it is known what waits for that.
-    /// Chrome's kind of flow event finds its slice by time.
+    /// Chrome's legacy flow event is used instead, because it finds its slice by time.
     fn flow(&mut self, id: u64, from: Point, to: Point) -> io::Result<()> {
         for (phase, at) in [(b's', from), (b'f', to)] {
             let event = TrackEvent {

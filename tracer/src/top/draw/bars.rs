@@ -10,7 +10,7 @@ use crate::diagnose::Verdict;
 use crate::event::Nanos;
 use crate::gpu::Device;
 use crate::top::state::State;
-use crate::top::{Source, keys};
+use crate::top::{MomentSource, keys};
 use crate::units::{MILLISECOND, SECOND, bytes, count};
 
 /// As many of `parts` as fit, from the first.
@@ -45,8 +45,8 @@ pub fn title(state: &State, room: usize, theme: Theme) -> Line<'static> {
             Backend::None => "snapshots alone",
         };
         parts.push(Span::raw(match &state.source {
-            Source::Live => format!("{how} for {}", clock(moment.time, false)),
-            Source::Trace(name) => format!("{} ({how})", fit(name, 32)),
+            MomentSource::Live => format!("{how} for {}", clock(moment.time, false)),
+            MomentSource::Trace(name) => format!("{} ({how})", fit(name, 32)),
         }));
         parts.extend((!moment.host.is_empty()).then(|| format!("on {}", fit(&moment.host, 32)).into()));
     }

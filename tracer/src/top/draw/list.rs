@@ -1,10 +1,11 @@
 //! The table of processes.
 
+use cuspy_format::catalogue::Api;
 use ratatui::style::Style;
 use ratatui::text::{Line, Span};
 
 use super::text::{fit, width, wrap};
-use super::{Canvas, Theme};
+use super::{FreeArea, Theme};
 use crate::gpu::Device;
 use crate::output::verdict::word;
 use crate::top::moment::{Memory, Row};
@@ -12,7 +13,7 @@ use crate::top::state::State;
 use crate::units::{bytes, duration};
 
 const UNKNOWN: &str = "-";
-/// From this width on, two spaces part the columns.
+/// From this width on, two spaces separate the columns.
 const WIDE: usize = 100;
 /// The columns before the first cell, which mark the selection.
 const MARGIN: usize = 2;
@@ -32,12 +33,12 @@ enum Column {
 
 impl Column {
     /// The order in which they are given room.
-    const BY_WORTH: [Column; 9] = {
+    const BY_PRIORITY: [Column; 9] = {
         use Column::*;
         [Verdict, Pid, Name, Call, For, Memory, Launches, Rank, Gpu]
     };
 
-    /// Its heading, and its least width, which keeps it still as the figures change.
+    /// Its heading, and its least width, which keeps the column from moving as the figures change.
     fn heading(self) -> (&'static str, usize) {
         match self {
             Column::Pid => ("PID", 3),
@@ -114,13 +115,13 @@ fn rate(rate: f64) -> String {
 /// The columns that fit in `room`, from left to right, with their widths. The call takes what is left.
 fn layout(rows: &[Row], devices: &[Device], mut room: usize, gap: usize) -> Vec<(Column, usize)> {
     let mut columns = Vec::new();
-    for column in Column::BY_WORTH {
+    for column in Column::BY_PRIORITY {
         let widest = rows.iter().filter_map(|row| column.cell(row, devices)).map(|cell| width(&cell)).max();
         let least = column.heading().1;
         let wanted = match (column, widest) {
             (Column::Rank | Column::Gpu, None) => continue,
             (Column::For, _) if columns.iter().all(|(shown, _)| *shown != Column::Call) => continue,
-            // The call has better use for the last few columns.
+            // When little room is left, the call gets it.
             (Column::Rank | Column::Gpu, _) if room < WIDE / 8 => continue,
             (Column::Call, _) => least,
             (Column::Verdict, _) => least.min(room),
@@ -136,20 +137,24 @@ fn layout(rows: &[Row], devices: &[Device], mut room: usize, gap: usize) -> Vec<
     columns
 }
 
-pub(super) fn draw(canvas: &mut Canvas, state: &mut State, theme: Theme) {
+pub(super) fn draw(area: &mut FreeArea, state: &mut State, theme: Theme) {
     let Some(moment) = state.moment.clone().filter(|moment| !moment.rows.is_empty()) else {
+        let mut platforms = Api::ALL.map(|api| api.family().platform).to_vec();
+        platforms.dedup();
+        let platforms = platforms.join(" or ");
         let message = match state.is_trace() {
-            _ if state.moment.is_none() => "Looking…",
-            true => "No process uses CUDA at this point of the trace.",
-            false => {
-                "No process that uses CUDA has been found yet. Without root, cuspy sees only this user's."
-            }
+            _ if state.moment.is_none() => "Looking…".into(),
+            true => format!("No process uses {platforms} at this point of the trace."),
+            false => format!(
+                "No process that uses {platforms} has been found yet. Without root, cuspy sees only this user's \
+                 processes."
+            ),
         };
-        return canvas.top(wrap(message, canvas.width()).into_iter().map(Line::from));
+        return area.top(wrap(&message, area.width()).into_iter().map(Line::from));
     };
-    let margin = if canvas.width() >= 16 { MARGIN } else { 0 };
-    let gap = if canvas.width() >= WIDE { 2 } else { 1 };
-    let columns = layout(&moment.rows, &moment.devices, canvas.width() - margin, gap);
+    let margin = if area.width() >= 16 { MARGIN } else { 0 };
+    let gap = if area.width() >= WIDE { 2 } else { 1 };
+    let columns = layout(&moment.rows, &moment.devices, area.width() - margin, gap);
     let line = |mark: &str, cell: &dyn Fn(Column) -> (String, Style)| {
         let cells = columns.iter().flat_map(|&(column, room)| {
             let (text, style) = cell(column);
@@ -157,16 +162,16 @@ pub(super) fn draw(canvas: &mut Canvas, state: &mut State, theme: Theme) {
         });
         Line::from_iter([Span::raw(mark[..margin].to_owned())].into_iter().chain(cells))
     };
-    if canvas.height() > 1 {
-        canvas.top([line("  ", &|column| (column.heading().0.into(), theme.label().bold()))]);
+    if area.height() > 1 {
+        area.top([line("  ", &|column| (column.heading().0.into(), theme.label().bold()))]);
     }
 
     let (count, selected) = (moment.rows.len(), state.selected());
-    let is_cut = count > canvas.height() && canvas.height() > 3;
-    let height = (canvas.height() - usize::from(is_cut)).clamp(1, count);
+    let is_cut = count > area.height() && area.height() > 3;
+    let height = (area.height() - usize::from(is_cut)).clamp(1, count);
     let first = state.list_scroll.clamp((selected + 1).saturating_sub(height), selected).min(count - height);
     (state.list_scroll, state.page_height) = (first, height);
-    canvas.top(moment.rows.iter().enumerate().skip(first).take(height).map(|(index, row)| {
+    area.top(moment.rows.iter().enumerate().skip(first).take(height).map(|(index, row)| {
         let cell = |column: Column| {
             let style = if column == Column::Verdict { theme.verdict(row.verdict) } else { Style::new() };
             (column.cell(row, &moment.devices).unwrap_or(UNKNOWN.into()), style)
@@ -174,6 +179,6 @@ pub(super) fn draw(canvas: &mut Canvas, state: &mut State, theme: Theme) {
         if index == selected { line("> ", &cell).style(Style::new().reversed()) } else { line("  ", &cell) }
     }));
     if is_cut {
-        canvas.top([Line::styled(format!("  {}-{} of {count}", first + 1, first + height), theme.label())]);
+        area.top([Line::styled(format!("  {}-{} of {count}", first + 1, first + height), theme.label())]);
     }
 }

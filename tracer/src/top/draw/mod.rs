@@ -14,8 +14,8 @@ use self::text::wrap;
 use super::state::State;
 use crate::diagnose::Verdict;
 
-/// The lines that the processes keep, whatever else would like room.
-const LEAST_BODY: u16 = 3;
+/// The lines that are reserved for the processes.
+const MIN_LIST_HEIGHT: u16 = 3;
 
 /// The styles. Without colour, weight and inversion still set things apart.
 #[derive(Clone, Copy)]
@@ -47,12 +47,12 @@ impl Theme {
 }
 
 /// The part of the buffer that is still free.
-struct Canvas<'a> {
+struct FreeArea<'a> {
     buffer: &'a mut Buffer,
     free: Rect,
 }
 
-impl Canvas<'_> {
+impl FreeArea<'_> {
     fn width(&self) -> usize {
         self.free.width.into()
     }
@@ -63,7 +63,7 @@ impl Canvas<'_> {
 
     /// How many lines can go to other things than the processes.
     fn spare(&self) -> usize {
-        self.free.height.saturating_sub(LEAST_BODY).into()
+        self.free.height.saturating_sub(MIN_LIST_HEIGHT).into()
     }
 
     /// Fills lines from the top, as far as there is room.
@@ -89,37 +89,37 @@ impl Canvas<'_> {
 }
 
 pub fn draw(buffer: &mut Buffer, state: &mut State, theme: Theme) {
-    let mut canvas = Canvas { free: buffer.area, buffer };
-    let width = canvas.width();
-    if canvas.free.is_empty() {
+    let mut area = FreeArea { free: buffer.area, buffer };
+    let width = area.width();
+    if area.free.is_empty() {
         return;
     }
-    if canvas.height() > 2 {
-        canvas.bottom(&bars::help(state, width, theme));
+    if area.height() > 2 {
+        area.bottom(&bars::help(state, width, theme));
     }
     let notice = state.notice.iter().flat_map(|notice| wrap(notice, width));
-    for line in notice.take(canvas.height().div_ceil(3)).collect::<Vec<_>>().into_iter().rev() {
-        canvas.bottom(&Line::styled(line, theme.warning().bold()));
+    for line in notice.take(area.height().div_ceil(3)).collect::<Vec<_>>().into_iter().rev() {
+        area.bottom(&Line::styled(line, theme.warning().bold()));
     }
-    if state.is_trace() && canvas.height() > 2 {
-        canvas.bottom(&bars::time(state, width, theme));
+    if state.is_trace() && area.height() > 2 {
+        area.bottom(&bars::time(state, width, theme));
     }
-    if canvas.spare() > 0 {
-        canvas.top([bars::title(state, width, theme)]);
+    if area.spare() > 0 {
+        area.top([bars::title(state, width, theme)]);
     }
     if let Some(moment) = state.moment.as_ref().filter(|_| !state.is_open) {
         let warnings = moment.warnings.iter().flat_map(|warning| wrap(warning, width));
-        canvas.top(warnings.map(|line| Line::styled(line, theme.warning())).take(canvas.spare() / 2));
-        canvas.top(bars::devices(&moment.devices, width, theme).into_iter().take(canvas.spare() / 3));
+        area.top(warnings.map(|line| Line::styled(line, theme.warning())).take(area.spare() / 2));
+        area.top(bars::devices(&moment.devices, width, theme).into_iter().take(area.spare() / 3));
     }
-    if canvas.spare() > 6 {
-        canvas.top([Line::default()]);
+    if area.spare() > 6 {
+        area.top([Line::default()]);
     }
     match state.opened() {
-        Some(pid) => page::whole(&mut canvas, state, pid, theme),
+        Some(pid) => page::whole(&mut area, state, pid, theme),
         None => {
-            list::draw(&mut canvas, state, theme);
-            page::preview(&mut canvas, state, theme);
+            list::draw(&mut area, state, theme);
+            page::preview(&mut area, state, theme);
         }
     }
 }

@@ -4,7 +4,7 @@ use ratatui::style::Style;
 use ratatui::text::{Line, Span};
 
 use super::text::{fit, hang, width, wrap};
-use super::{Canvas, Theme};
+use super::{FreeArea, Theme};
 use crate::event::Nanos;
 use crate::output::verdict::word;
 use crate::snapshot::{self, View};
@@ -13,27 +13,27 @@ use crate::top::state::State;
 use crate::units::duration;
 
 /// The findings on the selected process, in what the list has left.
-pub(super) fn preview(canvas: &mut Canvas, state: &State, theme: Theme) {
-    let Some(row) = state.rows().get(state.selected()).filter(|_| canvas.height() > 3) else { return };
-    let room = canvas.width();
-    canvas.top([rule("", room, theme)]);
+pub(super) fn preview(area: &mut FreeArea, state: &State, theme: Theme) {
+    let Some(row) = state.rows().get(state.selected()).filter(|_| area.height() > 3) else { return };
+    let room = area.width();
+    area.top([rule("", room, theme)]);
     let mut lines = findings(row, room, theme);
-    if lines.len() > canvas.height() {
+    if lines.len() > area.height() {
         lines.retain(|line| line.width() > 0);
     }
-    if lines.len() > canvas.height() {
-        lines.truncate(canvas.height() - 1);
+    if lines.len() > area.height() {
+        lines.truncate(area.height() - 1);
         lines.push(Line::styled(fit("  … Enter shows the rest", room), theme.label()));
     }
-    canvas.top(lines);
+    area.top(lines);
 }
 
 /// All that is known of a process, scrolled.
-pub(super) fn whole(canvas: &mut Canvas, state: &mut State, pid: u32, theme: Theme) {
-    let (room, now) = (canvas.width(), state.moment.as_ref().map_or(0, |moment| moment.time));
+pub(super) fn whole(area: &mut FreeArea, state: &mut State, pid: u32, theme: Theme) {
+    let (room, now) = (area.width(), state.moment.as_ref().map_or(0, |moment| moment.time));
     let Some(row) = state.rows().iter().find(|row| row.pid == pid) else {
-        let message = format!("Process {pid} is not among the CUDA processes at this time.");
-        return canvas.top(wrap(&message, room).into_iter().map(Line::from));
+        let message = format!("Process {pid} is not listed at this point in time.");
+        return area.top(wrap(&message, room).into_iter().map(Line::from));
     };
     let mut lines = findings(row, room, theme);
     if let Some(text) = row.state.as_ref().filter(|text| !text.is_empty()) {
@@ -43,14 +43,14 @@ pub(super) fn whole(canvas: &mut Canvas, state: &mut State, pid: u32, theme: The
     lines.push(Line::default());
     lines.extend(threads(row, now, if state.all_frames { View::Full } else { View::Brief }, room, theme));
 
-    let is_cut = lines.len() > canvas.height() && canvas.height() > 3;
-    state.page_height = canvas.height() - usize::from(is_cut);
+    let is_cut = lines.len() > area.height() && area.height() > 3;
+    state.page_height = area.height() - usize::from(is_cut);
     state.scroll = state.scroll.min(lines.len().saturating_sub(state.page_height));
     if is_cut {
         let (first, last) = (state.scroll + 1, state.scroll + state.page_height);
-        canvas.bottom(&rule(&format!("Lines {first}-{last} of {}", lines.len()), room, theme));
+        area.bottom(&rule(&format!("Lines {first}-{last} of {}", lines.len()), room, theme));
     }
-    canvas.top(lines.into_iter().skip(state.scroll));
+    area.top(lines.into_iter().skip(state.scroll));
 }
 
 fn findings(row: &Row, room: usize, theme: Theme) -> Vec<Line<'static>> {
@@ -76,7 +76,8 @@ fn threads(row: &Row, now: Nanos, view: View, room: usize, theme: Theme) -> Vec<
         ),
         None => (
             "Threads and stacks".into(),
-            "  None have been read: cuspy leaves a process alone while it makes progress.".into(),
+            "  No stacks have been read: cuspy does not read a process's stacks while it makes progress."
+                .into(),
         ),
     };
     [rule(&heading, room, theme)].into_iter().chain(labelled(&text, room, theme)).collect()

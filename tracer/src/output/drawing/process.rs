@@ -5,39 +5,45 @@ use std::io;
 use cuspy_format::catalogue::{Op, Role, Transfer};
 use rustc_hash::FxHashMap;
 
-use super::findings::Findings;
-use super::memory::Memory;
-use super::pen::Pen;
-use super::streams::{End, Lanes};
+use super::memory::MemoryCounters;
+use super::streams::{SpanEnd, StreamTracks};
+use super::track_writer::TrackWriter;
+use super::verdicts::VerdictTrack;
 use super::{Canvas, Purpose, Track};
 use crate::event::Nanos;
 use crate::text::clean;
 use crate::timeline::{Call, Outcome, Process, Timeline};
 
-/// Processes that are no rank come after those that are.
+/// Processes without a rank are sorted after the ranks.
 const UNRANKED: i32 = i32::MAX - 1;
 
-pub struct Group {
-    /// The id that it is shown with.
+pub struct ProcessTracks {
+    /// The id that the viewer shows.
     pub pid: u32,
-    /// The id that it had.
+    /// The id that the process had on its host.
     own_pid: u32,
     threads: FxHashMap<u32, Track>,
-    memory: Memory,
-    pub lanes: Lanes,
-    pub findings: Findings,
+    memory: MemoryCounters,
+    pub streams: StreamTracks,
+    pub verdicts: VerdictTrack,
 }
 
-impl Group {
-    pub fn new(pen: &mut Pen<impl Canvas>, own_pid: u32) -> Self {
-        let (threads, memory, lanes, findings) = Default::default();
-        Group { pid: pen.claim(own_pid), own_pid, threads, memory, lanes, findings }
+impl ProcessTracks {
+    pub fn new(writer: &mut TrackWriter<impl Canvas>, own_pid: u32) -> Self {
+        ProcessTracks {
+            pid: writer.claim(own_pid),
+            own_pid,
+            threads: FxHashMap::default(),
+            memory: MemoryCounters::default(),
+            streams: StreamTracks::default(),
+            verdicts: VerdictTrack::default(),
+        }
     }
 
-    /// Gives it its name: `python`, or at most `rank 02: python in 3f2a9c01d4e7 on node1, pid 7`.
+    /// Names the process: `python`, or with every part `rank 02: python in 3f2a9c01d4e7 on node1, pid 7`.
     pub fn name(
         &self,
-        pen: &mut Pen<impl Canvas>,
+        writer: &mut TrackWriter<impl Canvas>,
         timeline: &Timeline,
         host: Option<&str>,
     ) -> io::Result<()> {
@@ -59,29 +65,35 @@ impl Group {
             (self.pid != self.own_pid).then(|| format!(", pid {}", self.own_pid)),
         ];
         let order = rank.and_then(|rank| rank.rank.try_into().ok()).unwrap_or(UNRANKED);
-        pen.canvas.process(self.pid, &clean(&parts.into_iter().flatten().collect::<String>()), order)
+        writer.canvas.process(self.pid, &clean(&parts.into_iter().flatten().collect::<String>()), order)
     }
 
     #[inline]
-    pub fn thread(&mut self, pen: &mut Pen<impl Canvas>, timeline: &Timeline, tid: u32) -> io::Result<Track> {
+    pub fn thread(
+        &mut self,
+        writer: &mut TrackWriter<impl Canvas>,
+        timeline: &Timeline,
+        tid: u32,
+    ) -> io::Result<Track> {
         if let Some(&track) = self.threads.get(&tid) {
             return Ok(track);
         }
-        let track = Track { pid: self.pid, id: if tid == self.own_pid { self.pid } else { pen.claim(tid) } };
+        let track =
+            Track { pid: self.pid, id: if tid == self.own_pid { self.pid } else { writer.claim(tid) } };
         self.threads.insert(tid, track);
         let thread = timeline.process(self.own_pid).and_then(|process| process.threads.get(&tid));
-        self.name_thread(pen, tid, thread.map_or("", |thread| &thread.name)).map(|()| track)
+        self.name_thread(writer, tid, thread.map_or("", |thread| &thread.name)).map(|()| track)
     }
 
     /// Names a thread, if it has a track.
-    pub fn name_thread(&self, pen: &mut Pen<impl Canvas>, tid: u32, name: &str) -> io::Result<()> {
+    pub fn name_thread(&self, writer: &mut TrackWriter<impl Canvas>, tid: u32, name: &str) -> io::Result<()> {
         let Some(&track) = self.threads.get(&tid) else { return Ok(()) };
         let name = match clean(name) {
             name if name.is_empty() => format!("thread {tid}"),
             name if track.id != tid => format!("{name}, tid {tid}"),
             name => name.into_owned(),
         };
-        pen.canvas.track(track, &name, Purpose::Thread)
+        writer.canvas.track(track, &name, Purpose::Thread)
     }
 
     pub fn forget_thread(&mut self, tid: u32) {
@@ -92,19 +104,19 @@ impl Group {
     #[inline]
     pub fn follow(
         &mut self,
-        pen: &mut Pen<impl Canvas>,
+        writer: &mut TrackWriter<impl Canvas>,
         timeline: &Timeline,
         call: &Call,
         thread: Track,
     ) -> io::Result<()> {
         let Some(process) = timeline.process(call.pid).filter(|_| call.counted) else { return Ok(()) };
         if process.last_activity == Some(call.end) {
-            self.findings.note_activity(call.end);
+            self.verdicts.note_activity(call.end);
         }
         match call.outcome {
             Outcome::Returned(_) => {
-                self.memory.update(pen, self.pid, &process.ledger, call.end)?;
-                self.lanes.update(pen, &timeline.dictionary, &process.streams, (call, thread))
+                self.memory.update(writer, self.pid, &process.ledger, call.end)?;
+                self.streams.update(writer, &timeline.dictionary, &process.streams, (call, thread))
             }
             Outcome::Unfinished => {
                 let function = timeline.dictionary.function(call.function);
@@ -114,10 +126,14 @@ impl Group {
                 ) || function.arg(&call.args, Role::IsBlocking) > Some(0);
                 let frame = process.threads.get(&call.tid).and_then(|thread| thread.frames.get(call.depth));
                 let Some(frame) = frame.filter(|_| waits) else { return Ok(()) };
-                self.lanes.await_forever(pen, &process.waited_for(call.tid, frame, function), (call, thread))
+                self.streams.connect_unfinished_wait(
+                    writer,
+                    &process.waited_for(call.tid, frame, function),
+                    (call, thread),
+                )
             }
-            // OpenCL's releases have no result.
-            Outcome::Unprobed => self.memory.update(pen, self.pid, &process.ledger, call.end),
+            // The returns of OpenCL's releases are not probed.
+            Outcome::Unprobed => self.memory.update(writer, self.pid, &process.ledger, call.end),
             Outcome::Abandoned => Ok(()),
         }
     }
@@ -125,29 +141,29 @@ impl Group {
     /// The process has ended, or replaced its program.
     pub fn release(
         &mut self,
-        pen: &mut Pen<impl Canvas>,
+        writer: &mut TrackWriter<impl Canvas>,
         timeline: &Timeline,
         time: Nanos,
     ) -> io::Result<()> {
-        self.memory.release(pen, time)?;
-        self.lanes.close(pen, &timeline.dictionary, self.pid, (time, End::Unseen))
+        self.memory.release(writer, time)?;
+        self.streams.close(writer, &timeline.dictionary, self.pid, (time, SpanEnd::Unseen))
     }
 
-    /// Draws all that is still open up to `time`. It `goes_on` if it is the window that ends then.
+    /// Draws all that is still open up to `time`. `goes_on` says that only the window ends then.
     pub fn close(
         &mut self,
-        pen: &mut Pen<impl Canvas>,
+        writer: &mut TrackWriter<impl Canvas>,
         timeline: &Timeline,
         time: Nanos,
         goes_on: bool,
     ) -> io::Result<()> {
-        self.memory.close(pen, time)?;
-        self.lanes.close(
-            pen,
+        self.memory.close(writer, time)?;
+        self.streams.close(
+            writer,
             &timeline.dictionary,
             self.pid,
-            (time, if goes_on { End::Cut } else { End::Unseen }),
+            (time, if goes_on { SpanEnd::Cut } else { SpanEnd::Unseen }),
         )?;
-        self.findings.close(pen, self.pid, time, goes_on)
+        self.verdicts.close(writer, self.pid, time, goes_on)
     }
 }
