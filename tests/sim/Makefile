@@ -22,7 +22,7 @@ LIBRARIES := $(addprefix $(OUT)/,lib/libcuda.so.1 lib-cmp/libcuda.so.1 lib/libcu
 	lib/libnvidia-ptxjitcompiler.so.1 lib/libnccl.so.2 lib-nvml/libnvidia-ml.so.1)
 PROGRAMS := $(patsubst $(SCENARIOS)/%.c,$(OUT)/bin/%,$(wildcard $(SCENARIOS)/*.c $(SCENARIOS)/*/*.c))
 VARIANTS := $(addprefix $(OUT)/bin/,nccl_calls endless_kernel_static endless_kernel_stripped launch_styles_stripped \
-	two_runtimes_static.so two_runtimes_shared.so lifecycle_constructor.so faults/unwinding)
+	two_runtimes_static.so two_runtimes_shared.so lifecycle_constructor.so faults/unwinding bounds/constants.so)
 SCRIPTS := $(patsubst $(SCENARIOS)/%,$(OUT)/bin/%,$(wildcard $(SCENARIOS)/*/*.py)) \
 	$(OUT)/bin/trouble/gpu.py $(OUT)/bin/healthy/gpu.py
 
@@ -90,7 +90,8 @@ $(OUT)/bin/two_runtimes_static.so: $(SCENARIOS)/plugins/two_runtimes.c $(PROGRAM
 
 $(OUT)/bin/two_runtimes_shared.so: $(SCENARIOS)/plugins/two_runtimes.c $(PROGRAM_NEEDS) | $(LIBRARIES)
 $(OUT)/bin/lifecycle_constructor.so: $(SCENARIOS)/plugins/constructor.c $(PROGRAM_NEEDS) | $(LIBRARIES)
-$(OUT)/bin/two_runtimes_shared.so $(OUT)/bin/lifecycle_constructor.so:
+$(OUT)/bin/bounds/constants.so: $(SCENARIOS)/plugins/constants.c $(PROGRAM_NEEDS) | $(LIBRARIES)
+$(OUT)/bin/two_runtimes_shared.so $(OUT)/bin/lifecycle_constructor.so $(OUT)/bin/bounds/constants.so:
 	@mkdir -p $(@D)
 	$(CC) $(PROGRAM_FLAGS) -shared -fPIC -o $@ $(abspath $(filter %.c,$^)) $(SHARED_RUNTIME)
 

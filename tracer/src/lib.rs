@@ -12,6 +12,7 @@ pub mod job;
 pub mod loader;
 pub mod output;
 pub mod report;
+mod shortage;
 pub mod snapshot;
 pub mod top;
 pub mod units;

@@ -1,132 +1,164 @@
 //! Finds the name of the kernel behind the handle that a launch is given.
 
-use std::sync::{Arc, Weak};
-use std::time::Duration;
+use std::sync::Arc;
 
-use cuspy_probes::deadline;
 use cuspy_symbols::space::AddressSpace;
 use rustc_hash::FxHashMap;
 
+use super::names::Names;
+use super::target_files::{OpenFiles, TimedReads};
 use crate::event::{Fact, NameId};
 
-const READ_LIMIT: Duration = Duration::from_secs(1);
-/// A program that builds kernels for ever must not make the recorder grow for ever.
-const MAX_REMEMBERED: usize = 1 << 20;
+/// The most handles in one generation of a [`HandleTable`], and the most bytes of their names.
+const MAX_HANDLES: usize = 1 << 19;
+const MAX_TEXT_BYTES: usize = 64 << 20;
 
-/// The strings defined so far.
-#[derive(Default)]
-pub struct Names {
-    ids: FxHashMap<(Vec<u8>, bool), NameId>,
-    next: u32,
-}
-
-impl Names {
-    pub fn forget(&mut self, keeps: impl Fn(NameId) -> bool) {
-        self.ids.retain(|_, id| keeps(*id));
-    }
-
-    pub fn intern(&mut self, text: &[u8], inferred: bool, define: &mut impl FnMut(Fact)) -> NameId {
-        if self.ids.len() >= MAX_REMEMBERED {
-            self.ids.clear();
-        }
-        *self.ids.entry((text.to_vec(), inferred)).or_insert_with(|| {
-            self.next = self.next.wrapping_add(1);
-            define(Fact::Name {
-                id: NameId(self.next),
-                text: String::from_utf8_lossy(text).into_owned(),
-                inferred,
-            });
-            NameId(self.next)
-        })
-    }
-
-    /// An id for a name that may be found later.
-    fn reserve(&mut self) -> NameId {
-        self.next = self.next.wrapping_add(1);
-        NameId(self.next)
-    }
-}
-
-/// What is known of a handle.
+/// Where the name of a handle's kernel comes from.
 #[derive(Clone, Debug)]
 pub enum NameSource {
+    /// The program has given the name, and has not yet launched the kernel.
     Text(Arc<[u8]>),
     /// The name is the constant at this address. It is read from the file when it is first needed.
     Constant(u64),
     /// The name is that of the host stub at this address, if there is one.
     Stub(u64),
+    /// The name is defined in the trace.
     Known(NameId),
-    /// The stack of a launch may yet give it a name, which will then have this id.
+    /// The stack of a launch may still reveal the name, which will then have this id.
     Awaited(NameId),
+}
+
+impl NameSource {
+    fn text_bytes(&self) -> usize {
+        if let NameSource::Text(text) = self { text.len() } else { 0 }
+    }
+}
+
+/// The handles of a program that may build kernels for ever. When the recent generation is full it becomes the older
+/// one, and the handles that were neither created nor launched for a whole generation are forgotten.
+#[derive(Clone, Default)]
+struct HandleTable {
+    recent: FxHashMap<u64, NameSource>,
+    older: FxHashMap<u64, NameSource>,
+    recent_text_bytes: usize,
+    has_evicted: bool,
+}
+
+impl HandleTable {
+    fn get(&self, handle: u64) -> Option<&NameSource> {
+        self.recent.get(&handle).or_else(|| self.older.get(&handle))
+    }
+
+    fn insert(&mut self, handle: u64, source: NameSource) {
+        self.remove(handle);
+        if self.recent.len() >= MAX_HANDLES || self.recent_text_bytes >= MAX_TEXT_BYTES {
+            self.has_evicted |= !self.older.is_empty();
+            self.older = std::mem::take(&mut self.recent);
+            self.recent_text_bytes = 0;
+        }
+        self.recent_text_bytes += source.text_bytes();
+        self.recent.insert(handle, source);
+    }
+
+    fn remove(&mut self, handle: u64) {
+        self.recent_text_bytes -= self.recent.remove(&handle).map_or(0, |source| source.text_bytes());
+        self.older.remove(&handle);
+    }
+}
+
+/// The files that a process has loaded, and the means to read them without blocking.
+#[derive(Clone, Default)]
+pub struct Program {
+    pub space: Option<OpenFiles<AddressSpace>>,
+    pub reads: TimedReads,
+}
+
+impl Program {
+    /// What `read` finds at `address`. The outer none means that the files are not known yet, or did not answer.
+    pub fn read_at<T: Send + 'static>(
+        &mut self,
+        address: u64,
+        read: fn(&AddressSpace, u64) -> Option<T>,
+    ) -> Option<Option<T>> {
+        let space = self.space.clone()?;
+        // Most handles of the driver point into the heap, which is not worth a thread.
+        if space.mapping_at(address).is_none_or(|mapping| !mapping.is_file()) {
+            return Some(None);
+        }
+        self.reads.run(move || read(&space, address))
+    }
 }
 
 /// The kernels of one process.
 #[derive(Clone, Default)]
 pub struct Kernels {
-    /// Shared with the children that it forks.
-    handles: Arc<FxHashMap<u64, NameSource>>,
+    /// Shared with the process's forked children, until one of them changes it.
+    handles: Arc<HandleTable>,
     /// How many references an OpenCL kernel has besides its first.
     retained: FxHashMap<u64, u64>,
-    /// A read of its files that has not come back. Until it does, another would only hold up the recording.
-    stuck: Weak<()>,
 }
 
 impl Kernels {
     pub fn learn(&mut self, handle: u64, source: NameSource) {
-        let handles = Arc::make_mut(&mut self.handles);
-        if handles.len() >= MAX_REMEMBERED {
-            handles.clear();
-        }
-        handles.insert(handle, source);
+        Arc::make_mut(&mut self.handles).insert(handle, source);
     }
 
     pub fn alias(&mut self, handle: u64, original: u64) {
-        self.learn(handle, self.handles.get(&original).cloned().unwrap_or(NameSource::Stub(original)));
+        self.learn(handle, self.handles.get(original).cloned().unwrap_or(NameSource::Stub(original)));
     }
 
     pub fn retain(&mut self, handle: u64) {
-        if self.retained.len() < MAX_REMEMBERED {
+        if self.retained.len() < 2 * MAX_HANDLES {
             *self.retained.entry(handle).or_default() += 1;
         }
     }
 
-    /// Forgets a name with its last reference: the handle may come back from a call that gives it no new one.
+    /// Forgets a name with the kernel's last reference, since a later call may reuse the handle without naming it.
     pub fn release(&mut self, handle: u64) {
         match self.retained.remove(&handle) {
-            None => drop(Arc::make_mut(&mut self.handles).remove(&handle)),
-            Some(count) => self.retained.extend((count > 1).then(|| (handle, count - 1))),
+            None => Arc::make_mut(&mut self.handles).remove(handle),
+            Some(1) => {}
+            Some(count) => _ = self.retained.insert(handle, count - 1),
         }
     }
 
-    /// `enclosing` is the name of the launch that this one is part of.
+    /// Whether handles have been forgotten for lack of room.
+    pub fn has_evicted(&self) -> bool {
+        self.handles.has_evicted
+    }
+
+    /// The name of a launched kernel. `enclosing` is the name of the launch that this launch is part of.
     #[inline]
     pub fn name(
         &mut self,
         handle: u64,
         enclosing: Option<NameId>,
-        space: Option<&Arc<AddressSpace>>,
+        program: &mut Program,
         names: &mut Names,
         define: &mut impl FnMut(Fact),
     ) -> Option<NameId> {
-        let source = match (self.handles.get(&handle), enclosing) {
+        let source = match (self.handles.recent.get(&handle), enclosing) {
             (Some(NameSource::Known(name)), _) => return Some(*name),
             (Some(NameSource::Awaited(name)), _) => return enclosing.or(Some(*name)),
-            (None, Some(_)) => return enclosing,
-            (source, _) => source.cloned().unwrap_or(NameSource::Stub(handle)),
+            (None, Some(_)) if !self.handles.older.contains_key(&handle) => return enclosing,
+            _ => self.handles.get(handle).cloned().unwrap_or(NameSource::Stub(handle)),
         };
         let (text, inferred) = match source {
             NameSource::Text(text) => (Some(text.to_vec()), false),
-            NameSource::Constant(address) => match self.read(space?, move |space| space.file_string(address))
-            {
+            NameSource::Constant(address) => match program.read_at(address, AddressSpace::file_string) {
                 Some(text) => (text, false),
                 // A later launch tries again.
                 None => return enclosing,
             },
             NameSource::Stub(address) => {
-                let text = self.read(space?, move |space| stub_name(space, address));
-                (text.flatten().map(String::into_bytes), true)
+                program.space.as_ref()?;
+                (program.read_at(address, stub_name).flatten().map(String::into_bytes), true)
             }
-            NameSource::Known(_) | NameSource::Awaited(_) => (None, false),
+            // The handle is in the older generation, and a launch renews it.
+            NameSource::Known(_) | NameSource::Awaited(_) => {
+                self.learn(handle, source);
+                return self.name(handle, enclosing, program, names, define);
+            }
         };
         let name = text.filter(|text| !text.is_empty()).map(|text| names.intern(&text, inferred, define));
         let id = name.unwrap_or_else(|| names.reserve());
@@ -134,31 +166,16 @@ impl Kernels {
         name.or(enclosing).or(Some(id))
     }
 
-    /// The id that waits for the name of `handle`. It is given out once.
+    /// The id that was reserved for the name of `handle`. It is given out once.
     pub fn take_awaited(&mut self, handle: u64) -> Option<NameId> {
-        let &NameSource::Awaited(id) = self.handles.get(&handle)? else { return None };
+        let &NameSource::Awaited(id) = self.handles.get(handle)? else { return None };
         self.learn(handle, NameSource::Known(id));
         Some(id)
     }
-
-    /// Gives none if the files do not answer in time.
-    fn read<T: Send + 'static>(
-        &mut self,
-        space: &Arc<AddressSpace>,
-        read: impl FnOnce(&AddressSpace) -> T + Send + 'static,
-    ) -> Option<T> {
-        let space = (self.stuck.strong_count() == 0).then(|| space.clone())?;
-        let alive = Arc::new(());
-        self.stuck = Arc::downgrade(&alive);
-        deadline::run(READ_LIMIT, move || {
-            let _alive = alive;
-            read(&space)
-        })
-    }
 }
 
-/// nvcc gives a kernel's host stub the kernel's own name. A stub that has been stripped of it goes by its place in
-/// its file, which unlike its address is the same in every process.
+/// nvcc gives a kernel's host stub the kernel's own name. A stripped stub is named by its offset in its file, which
+/// unlike its address is the same in every process.
 pub fn stub_name(space: &AddressSpace, address: u64) -> Option<String> {
     if let Some((name, offset)) = space.symbol_at(address) {
         return (offset == 0).then_some(name);
@@ -166,4 +183,27 @@ pub fn stub_name(space: &AddressSpace, address: u64) -> Option<String> {
     space.mapping_at(address).filter(|mapping| mapping.executable)?;
     let module = space.module_at(address)?;
     Some(format!("kernel@{}+{:#x}", module.path.file_name()?.display(), address.wrapping_sub(module.bias)))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_kernel_that_is_still_launched_keeps_its_name_however_many_others_are_loaded() {
+        let (mut kernels, mut names) = (Kernels::default(), Names::default());
+        let mut launch = |kernels: &mut Kernels, handle| {
+            kernels.name(handle, None, &mut Program::default(), &mut names, &mut drop)
+        };
+        kernels.learn(1, NameSource::Text(b"busy"[..].into()));
+        kernels.learn(2, NameSource::Text(b"idle"[..].into()));
+        let busy = launch(&mut kernels, 1).unwrap();
+        let long: Arc<[u8]> = vec![b'k'; MAX_TEXT_BYTES / 100].into();
+        for handle in 3..1000 {
+            kernels.learn(handle, NameSource::Text(long.clone()));
+            assert_eq!(launch(&mut kernels, 1), Some(busy));
+        }
+        assert!(kernels.has_evicted() && kernels.handles.recent.len() + kernels.handles.older.len() < 210);
+        assert_eq!(launch(&mut kernels, 2), None);
+    }
 }

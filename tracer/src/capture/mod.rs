@@ -1,7 +1,11 @@
 //! A live run: probes, snapshots and GPU samples, merged into one stream of events.
 
 mod command;
+mod describe;
+mod digest;
 mod kernels;
+mod names;
+mod paths;
 mod priority;
 mod retention;
 mod schedule;
@@ -9,7 +13,9 @@ mod sentinel;
 mod signals;
 mod sites;
 mod snapshotter;
+mod target_files;
 mod translate;
+mod warnings;
 
 use std::fs;
 use std::ops::ControlFlow;
@@ -26,12 +32,15 @@ pub use cuspy_probes::{
 };
 pub use signals::Signals;
 
+use self::describe::Description;
 use self::retention::Retention;
 use self::schedule::Schedule;
 use self::snapshotter::{SnapshotResult, Snapshotter};
-use self::translate::{Description, Translator};
+use self::translate::Translator;
+use self::warnings::Warning;
 use crate::event::{Ending, Event, Fact, Header, Kind, Nanos, Subject};
 use crate::gpu;
+use crate::snapshot::{Part, Reason};
 use crate::timeline::Timeline;
 use crate::units::{MILLISECOND, SECOND};
 
@@ -74,6 +83,10 @@ pub trait Listener {
     fn focus(&self) -> Option<u32> {
         None
     }
+
+    /// Takes a warning about details that the recorder cannot keep. Each comes once.
+    #[doc(hidden)]
+    fn warn(&mut self, _message: &str) {}
 }
 
 /// A capture that has begun.
@@ -123,7 +136,7 @@ impl Capture {
     /// Starts the command or attaches. Events wait in the back end's buffer until [`Self::run`].
     pub fn start(config: &Config, target: &Target) -> Result<Self, Error> {
         let (origin, realtime) = (clock::now_ns(), SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default());
-        let (probes, child) = Probes::start(&config.probes, target, Arc::new(translate::describe))?;
+        let (probes, child) = Probes::start(&config.probes, target, Arc::new(describe::describe))?;
         let read = |name: &str| {
             fs::read_to_string(format!("/proc/sys/kernel/{name}")).unwrap_or_default().trim().to_owned()
         };
@@ -189,7 +202,13 @@ impl Capture {
         let mut failure = None;
         let ending = loop {
             let calls = self.timeline.calls;
-            if let ControlFlow::Break(ending) = self.turn(&mut timers, listener) {
+            let flow = self.turn(&mut timers, listener);
+            self.translator
+                .warnings
+                .take_new()
+                .iter()
+                .for_each(|warning| listener.warn(&warning.to_string()));
+            if let ControlFlow::Break(ending) = flow {
                 break ending;
             }
             let now = self.elapsed();
@@ -274,6 +293,13 @@ impl Capture {
         let mut has_new_facts = timers.closing.is_some();
         for SnapshotResult { pid, took, fact } in snapshotter.take() {
             schedule.note_done(pid, now, took);
+            if let Some(Fact::Snapshot { snapshot, .. }) = &fact
+                && let Some(Reason::Failed { message }) = snapshot.why_unread(Part::Waits)
+            {
+                translator
+                    .warnings
+                    .add(Warning::Failed { what: "a snapshot is incomplete", why: message.clone() });
+            }
             if let Some(fact) = fact {
                 emit(timeline, Event::fact(now, pid, 0, fact));
             }
@@ -291,13 +317,13 @@ impl Capture {
             retention.as_mut().map(|retention| retention.expire(timeline, now)).unwrap_or_default()
         {
             if let Fact::Expired { names, sites } = &fact {
-                translator.forget(names, sites);
+                translator.expire(names, sites);
             }
             emit(timeline, Event::fact(now, pid, 0, fact));
         }
-        if now >= timers.gpu_due
-            && timeline.processes().any(|process| process.exit.is_none() && !process.libraries.is_empty())
-        {
+        if !timeline.processes().any(|process| process.exit.is_none() && !process.libraries.is_empty()) {
+            self.gpu.release();
+        } else if now >= timers.gpu_due {
             // Each sample is asked for on one turn and collected on a later one, so NVML is never waited for.
             let period = timeline.header.stall_ns / 4;
             timers.gpu_due = now + if timeline.header.frugal { period } else { period.min(GPU_PERIOD) };
@@ -318,7 +344,7 @@ impl Capture {
             let threads = timeline.process(pid).into_iter().flat_map(|process| &process.threads);
             let calling =
                 threads.filter(|(_, thread)| !thread.frames.is_empty() || thread.last_call + TICK > now);
-            snapshotter.request(pid, calling.map(|(&tid, _)| tid).collect());
+            snapshotter.request(pid, calling.map(|(&tid, _)| tid).collect(), now);
         }
         flow
     }

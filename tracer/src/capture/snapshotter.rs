@@ -8,7 +8,7 @@ use cuspy_format::recording::Refusal;
 use cuspy_probes::{Helper, Sampled, Sampler, SeenThread};
 
 use crate::event::{Fact, Nanos};
-use crate::snapshot::{self, Detail, Inspector, Part, Reason, Request, Seen};
+use crate::snapshot::{self, Detail, Inspector, Part, Reason, Request, Seen, Snapshot};
 
 /// The first snapshot of a large program has to read its symbols. A shorter deadline would kill the inspector during
 /// that, every time.
@@ -34,7 +34,8 @@ impl Snapshotter {
     pub fn new(helper: &Helper, sampler: Sampler, origin: u64) -> Self {
         let ((requests, pids), (done, results)) = (mpsc::channel::<(u32, Vec<u32>)>(), mpsc::channel());
         let Helper { program, args } = helper.clone();
-        std::thread::spawn(move || {
+        // Without the thread no request can be sent, which `request` reports.
+        let _ = std::thread::Builder::new().name("cuspy-snapshot".into()).spawn(move || {
             let mut inspector = Inspector::new(program, args);
             for (pid, calling) in pids {
                 let began = Instant::now();
@@ -49,8 +50,16 @@ impl Snapshotter {
     }
 
     /// Asks for a snapshot of `pid`. `calling` lists its threads that are making CUDA calls.
-    pub fn request(&self, pid: u32, calling: Vec<u32>) {
-        let _ = self.requests.send((pid, calling));
+    pub fn request(&mut self, pid: u32, calling: Vec<u32>, now: Nanos) {
+        if self.requests.send((pid, calling)).is_err() {
+            let mut snapshot = Snapshot { pid, time_ns: now, ..Snapshot::default() };
+            for part in [Part::Threads, Part::Waits] {
+                snapshot.lacks(part, Reason::Failed { message: "cuspy cannot start a thread".into() });
+            }
+            let fact =
+                Fact::Snapshot { snapshot: Arc::new(snapshot), unstoppable: Vec::new(), refused: None };
+            self.collected.push(SnapshotResult { pid, took: 0, fact: Some(fact) });
+        }
     }
 
     /// Sets aside the snapshots that are ready.

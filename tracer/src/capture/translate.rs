@@ -1,48 +1,33 @@
 //! Turns the back ends' messages into events, adding what can be found out only while the process is there.
 
-use std::{collections::BTreeMap, fs, path::Path, sync::Arc, time::Duration};
+use std::fs;
 
 use cuspy_format::catalogue::{Args, Op, Role};
 use cuspy_format::recording::Origin;
-use cuspy_probes::{Change, Gauge, Message, Notice, Place, Probe, deadline};
+use cuspy_probes::{Change, Gauge, Message, Notice, Place, Probe};
 use cuspy_symbols::space::AddressSpace;
 use cuspy_symbols::unwind::StackCopy;
 use rustc_hash::{FxHashMap, FxHashSet};
 
-use super::kernels::{Kernels, NameSource, Names};
-use super::sites::{Copied, Sites, Unnamed};
+use super::describe::{self, Description};
+use super::kernels::{Kernels, NameSource, Program};
+use super::names::Names;
+use super::paths::{Lookup, Lookups};
+use super::sites::{CopiedStack, Discovery, Sites, UnnamedKernel};
+use super::target_files::{OpenFiles, TimedReads};
+use super::warnings::{Warning, Warnings};
 use crate::event::{Event, Fact, Function, FunctionId, Kind, NameId, Nanos, SiteId};
 use crate::loader::{self, Setup, View};
+use crate::shortage;
 use crate::snapshot::Identity;
 
-const READ_LIMIT: Duration = Duration::from_secs(1);
-/// Looks for more files than this between two ticks are not recorded.
-const MAX_PATHS: usize = 16;
-
-/// What is read from a process while the gate holds it.
-pub struct Description {
-    identity: Option<Identity>,
-    view: Option<Arc<View>>,
-    setup: Option<Setup>,
-}
-
-pub fn describe(pid: u32, space: Option<&AddressSpace>, has_cuda: bool) -> Description {
-    let identity = Identity::read(pid).ok();
-    let view = identity
-        .as_ref()
-        .zip(space)
-        .and_then(|(identity, space)| View::of_process(pid, space, &identity.env).ok());
-    Description {
-        setup: view.as_ref().filter(|_| has_cuda).map(Setup::read),
-        identity,
-        view: view.map(Arc::new),
-    }
-}
+/// The most libraries and device nodes whose failure is recorded for one process.
+const MAX_FAILURES: usize = 64;
 
 #[derive(Default)]
 struct Process {
-    space: Option<Arc<AddressSpace>>,
-    view: Option<Arc<View>>,
+    program: Program,
+    view: Option<OpenFiles<View>>,
     identity: Option<Identity>,
     kernels: Kernels,
     /// For each thread that has a name in the trace: the kernel of the launch that it is inside.
@@ -54,12 +39,14 @@ struct Process {
 pub struct Translator {
     origin: u64,
     processes: FxHashMap<u32, Process>,
+    /// By probe id, whether the function has been defined.
     defined: Vec<bool>,
     names: Names,
     sites: Sites,
     /// The stack of each thread's next return.
-    next_stacks: FxHashMap<u32, Copied>,
-    path_checks: BTreeMap<(u32, u32, Vec<u8>), u64>,
+    next_stacks: FxHashMap<u32, CopiedStack>,
+    lookups: Lookups,
+    pub warnings: Warnings,
 }
 
 fn arg(probe: &Probe, args: &Args, role: Role) -> Option<u64> {
@@ -70,11 +57,28 @@ fn lossy(bytes: &[u8]) -> String {
     String::from_utf8_lossy(bytes).into_owned()
 }
 
+/// Acts on what unwinding a stack has found.
+fn take_in(found: Discovery, names: &mut Names, warnings: &mut Warnings, define: &mut impl FnMut(Fact)) {
+    match found {
+        Discovery::Site(fact) => define(*fact),
+        Discovery::KernelName(id, text) => names.define_reserved(id, text, define),
+        Discovery::Warning(warning) => warnings.add(warning),
+    }
+}
+
 impl Translator {
     /// `origin` is the monotonic time at which the trace began.
     pub fn new(origin: u64, gauge: Gauge) -> Self {
-        let (processes, defined, names, next_stacks, path_checks) = Default::default();
-        Translator { origin, processes, defined, names, sites: Sites::new(gauge), next_stacks, path_checks }
+        Translator {
+            origin,
+            processes: FxHashMap::default(),
+            defined: Vec::new(),
+            names: Names::default(),
+            sites: Sites::new(gauge),
+            next_stacks: FxHashMap::default(),
+            lookups: Lookups::default(),
+            warnings: Warnings::default(),
+        }
     }
 
     #[inline]
@@ -93,8 +97,9 @@ impl Translator {
                     self.learn_kernel(place.pid, probe, args, text.unwrap_or_default());
                 }
                 if probe.selected {
-                    let name =
-                        self.prepare(place, probe, args, text, returns, &mut |news| emit(fact(place, news)));
+                    let name = self.prepare(place, probe, args, text, returns, &mut |definition| {
+                        emit(fact(place, definition))
+                    });
                     emit(at(
                         place,
                         Kind::Enter { function: FunctionId(probe.id()), args: *args, name, returns },
@@ -109,7 +114,7 @@ impl Translator {
                 }
                 let site = match self.next_stacks.is_empty() {
                     true => None,
-                    false => self.site(place, probe, entry, &mut |news| emit(fact(place, news))),
+                    false => self.site(place, probe, entry, &mut |definition| emit(fact(place, definition))),
                 };
                 if self.leave(place, probe) {
                     emit(at(
@@ -124,12 +129,13 @@ impl Translator {
                 }
             }
             Message::Stack { place, registers, base, bytes } => {
-                let Some(space) = self.processes.get(&place.pid).and_then(|process| process.space.clone())
+                let Some(space) =
+                    self.processes.get(&place.pid).and_then(|process| process.program.space.clone())
                 else {
                     return;
                 };
-                self.next_stacks
-                    .insert(place.tid, (space, *registers, StackCopy { base, bytes: bytes.to_vec() }));
+                let copy = StackCopy { base, bytes: bytes.to_vec() };
+                self.next_stacks.insert(place.tid, CopiedStack { space, registers: *registers, copy });
             }
             Message::Lost { place, count } => {
                 self.next_stacks.remove(&place.tid);
@@ -149,56 +155,50 @@ impl Translator {
                 .failed_load(place.pid, name)
                 .into_iter()
                 .flatten()
-                .for_each(|news| emit(fact(place, news))),
+                .for_each(|definition| emit(fact(place, definition))),
             Message::OpenFailed { place, path } => {
                 if path.starts_with(b"/dev/nvidia") && self.is_new_failure(place.pid, path) {
                     emit(fact(place, Fact::OpenFailed { path: lossy(path) }));
                 }
             }
             Message::PathChecked { place, path } => {
-                let key = (place.pid, place.tid, path.to_vec());
-                if self.path_checks.len() < MAX_PATHS || self.path_checks.contains_key(&key) {
-                    *self.path_checks.entry(key).or_default() += 1;
-                }
+                self.lookups.count(Lookup { pid: place.pid, tid: place.tid, path: lossy(path) });
             }
             Message::Notice(Notice { time, pid, change }) => {
-                self.change(pid, change, &mut |news| emit(fact(Place { time, pid, tid: 0 }, news)))
+                self.change(pid, change, &mut |found| emit(fact(Place { time, pid, tid: 0 }, found)))
             }
         }
     }
 
-    /// Has these defined anew, should they be needed again.
-    pub fn forget(&mut self, names: &[NameId], sites: &[SiteId]) {
+    /// Has these names and sites defined anew if they are needed again.
+    pub fn expire(&mut self, names: &[NameId], sites: &[SiteId]) {
         let names: FxHashSet<_> = names.iter().collect();
-        self.names.forget(|id| !names.contains(&id));
-        self.sites.forget(sites);
+        self.names.expire(|id| names.contains(&id));
+        self.sites.expire(sites);
     }
 
     /// Emits what has been gathered since the last tick.
     pub fn flush(&mut self, now: Nanos, emit: &mut impl FnMut(Event)) {
-        self.sites.collect(&mut |news| emit(Event::fact(now, 0, 0, news)));
-        for ((pid, tid, path), count) in std::mem::take(&mut self.path_checks) {
-            let path = lossy(&path);
-            let look = move || {
-                let start = format!("/proc/{pid}/{}", if path.starts_with('/') { "root" } else { "cwd" });
-                let exists = Path::new(&format!("{start}/{path}")).symlink_metadata().map(drop);
-                let exists = exists.map_or_else(
-                    |error| (error.kind() == std::io::ErrorKind::NotFound).then_some(false),
-                    |()| Some(true),
-                );
-                Fact::PathChecked {
-                    path: fs::read_link(start).unwrap_or_default().join(path).to_string_lossy().into_owned(),
-                    count,
-                    exists,
-                }
-            };
-            deadline::run(READ_LIMIT, look)
-                .into_iter()
-                .for_each(|fact| emit(Event::fact(now, pid, tid, fact)));
+        let Translator { sites, names, warnings, processes, lookups, .. } = self;
+        sites.collect(&mut |found| {
+            take_in(found, names, warnings, &mut |fact| emit(Event::fact(now, 0, 0, fact)))
+        });
+        for (lookup, count) in lookups.take() {
+            if let Some(process) = processes.get_mut(&lookup.pid) {
+                emit(Event::fact(
+                    now,
+                    lookup.pid,
+                    lookup.tid,
+                    lookup.check(count, &mut process.program.reads),
+                ));
+            }
+        }
+        if names.has_overflowed {
+            warnings.add(Warning::NamesFull);
         }
     }
 
-    /// Defines all that an entry refers to, and gives its name.
+    /// Defines the function, the thread and the name that an entry refers to, and gives the name.
     #[inline]
     fn prepare(
         &mut self,
@@ -215,30 +215,25 @@ impl Translator {
             self.defined[index] = true;
             define(Fact::Function(Function::new(FunctionId(probe.id()), &probe.call)));
         }
-        let Process { space, kernels, threads, .. } = self.processes.entry(pid).or_default();
+        let Process { program, kernels, threads, .. } = self.processes.entry(pid).or_default();
         let enclosing = threads.entry(tid).or_insert_with(|| {
             let name = fs::read(format!("/proc/{pid}/task/{tid}/comm")).unwrap_or_default();
             define(Fact::ThreadName(lossy(name.trim_ascii_end())));
             None
         });
         if probe.call.op == Op::Launch {
-            let name = kernels.name(
-                arg(probe, args, Role::Kernel)?,
-                *enclosing,
-                space.as_ref(),
-                &mut self.names,
-                define,
-            );
+            let name =
+                kernels.name(arg(probe, args, Role::Kernel)?, *enclosing, program, &mut self.names, define);
             *enclosing = name.filter(|_| returns);
             return name;
         }
         // A constant that the program has not touched is not in memory, where a probe could read it.
-        let from_file = || space.as_ref()?.file_string(arg(probe, args, Role::Text)?);
+        let from_file = || program.read_at(arg(probe, args, Role::Text)?, AddressSpace::file_string)?;
         let text = probe.call.plan.text.and_then(|_| text.map(<[u8]>::to_vec).or_else(from_file))?;
         Some(self.names.intern(&text, false, define))
     }
 
-    /// The site of a call that returns, if its stack was copied. That may also name the kernel that it launched.
+    /// The site of a call that returns, if its stack was copied. The stack may also name the kernel that was launched.
     #[cold]
     fn site(
         &mut self,
@@ -250,12 +245,17 @@ impl Translator {
         let (pid, stack) = (place.pid, self.next_stacks.remove(&place.tid)?);
         let launched = arg(probe, args, Role::Kernel).filter(|_| probe.call.op == Op::Launch);
         let unnamed = launched.and_then(|handle| {
-            Some(Unnamed { pid, handle, id: self.processes.get_mut(&pid)?.kernels.take_awaited(handle)? })
+            Some(UnnamedKernel {
+                pid,
+                handle,
+                id: self.processes.get_mut(&pid)?.kernels.take_awaited(handle)?,
+            })
         });
-        self.sites.identify(stack, unnamed, define)
+        let Translator { sites, names, warnings, .. } = self;
+        sites.identify(stack, unnamed, &mut |found| take_in(found, names, warnings, define))
     }
 
-    /// Says whether the call is in the trace.
+    /// Notes that a call is over, and says whether the call is in the trace.
     #[inline]
     fn leave(&mut self, place: Place, probe: &Probe) -> bool {
         if let (Op::Launch, Some(process)) = (probe.call.op, self.processes.get_mut(&place.pid)) {
@@ -275,20 +275,24 @@ impl Translator {
             (Op::ReleaseKernel, ..) => kernels.release(handle),
             _ => {}
         }
+        if kernels.has_evicted() {
+            self.warnings.add(Warning::HandlesEvicted);
+        }
     }
 
     fn is_new_failure(&mut self, pid: u32, name: &[u8]) -> bool {
         let failures = &mut self.processes.entry(pid).or_default().failures;
-        failures.len() < 64 && failures.insert(name.to_vec())
+        failures.len() < MAX_FAILURES && failures.insert(name.to_vec())
     }
 
     fn failed_load(&mut self, pid: u32, name: &[u8]) -> Option<[Fact; 2]> {
         let name = Some(lossy(name))
             .filter(|text| loader::is_gpu_library(text) && self.is_new_failure(pid, name))?;
-        let view = self.processes.get(&pid)?.view.clone()?;
-        deadline::run(READ_LIMIT, move || {
-            [Fact::Setup(Setup::read(&view)), Fact::LoadFailed(view.search(&name))]
-        })
+        let process = self.processes.get_mut(&pid)?;
+        let view = process.view.clone()?;
+        let search = move || [Fact::Setup(Setup::read(&view)), Fact::LoadFailed(view.search(&name))];
+        let facts = process.program.reads.run(|| shortage::guard(search))?;
+        facts.map_err(|shortage| self.warnings.add(describe::warning(shortage))).ok()
     }
 
     fn change(&mut self, pid: u32, change: Change<Description>, emit: &mut impl FnMut(Fact)) {
@@ -301,13 +305,16 @@ impl Translator {
                     None
                 };
                 let inherit = |parent: &Process| Process {
-                    space: parent.space.clone(),
+                    program: parent.program.clone(),
                     kernels: parent.kernels.clone(),
                     ..Process::default()
                 };
                 self.processes.insert(pid, parent.map(inherit).unwrap_or_default());
                 emit(Fact::Started(origin));
-                Identity::read_basic(pid).into_iter().for_each(|identity| emit(Fact::Identity(identity)));
+                // Even `/proc/PID/stat` blocks while the process is stuck in `exec`.
+                if let Some(Ok(identity)) = TimedReads::default().run(move || Identity::read_basic(pid)) {
+                    emit(Fact::Identity(identity));
+                }
             }
             Change::Execed => {
                 self.processes.insert(pid, Process::default());
@@ -317,7 +324,10 @@ impl Translator {
                 self.processes.remove(&pid);
                 emit(Fact::Exited { status });
             }
-            Change::Described(Description { identity, view, setup }) => {
+            Change::Described(Description { identity, view, setup, shortage }) => {
+                if let Some(shortage) = shortage {
+                    return self.warnings.add(describe::warning(shortage));
+                }
                 let Some(process) = self.processes.get_mut(&pid) else { return };
                 process.view = view;
                 if identity != process.identity {
@@ -327,7 +337,8 @@ impl Translator {
                 setup.into_iter().for_each(|setup| emit(Fact::Setup(setup)));
             }
             Change::Mapped(space) => {
-                self.processes.entry(pid).and_modify(|process| process.space = Some(space));
+                let space = OpenFiles::new(space);
+                self.processes.entry(pid).and_modify(|process| process.program.space = Some(space));
             }
             Change::Found { path, api, probed, stepped } => {
                 emit(Fact::Library { path: path.to_string_lossy().into_owned(), api, probed, stepped })

@@ -33,8 +33,7 @@ pub fn run(args: &args::Export) -> Result<u8> {
     let traces = Traces::open(&args.files)?;
     let window = traces.narrow(window)?;
     let cannot_write = || format!("cannot write {}", args.output.display());
-    let inputs = traces.iter().map(|trace| trace.path.as_path());
-    let draft = Draft::open(&args.output, args.force, inputs).with_context(cannot_write)?;
+    let draft = Draft::open(&args.output, args.force, traces.paths()).with_context(cannot_write)?;
     ensure!(
         format != ExportFormat::Perfetto || !draft.as_fd().is_terminal(),
         "Perfetto's format is binary, and {} is a terminal. Name a file",

@@ -1,10 +1,13 @@
 //! Opens the traces that a user names, and plays them.
 
+mod copies;
 mod names;
+mod notices;
 mod progress;
 mod stream;
 
 use std::cell::RefCell;
+use std::fs::File;
 use std::io;
 use std::ops::Deref;
 use std::os::fd::AsFd;
@@ -13,18 +16,28 @@ use std::rc::Rc;
 
 use anyhow::{Context, Result, bail};
 use cuspy::event::{Ending, Event, Header, Nanos};
-use cuspy::file::Reader;
+use cuspy::file::{Reader, Skipped, Writer};
 use cuspy::job::{self, Placement};
 use cuspy::output::export::Window;
 use cuspy::timeline::Timeline;
 use cuspy::units::{bytes, duration};
 
+use cuspy_symbols::fd;
+use nix::sys::memfd::{MFdFlags, memfd_create};
+
+use self::notices::Omissions;
 use self::progress::Progress;
 use self::stream::TraceStream;
 use super::say;
 
-/// The traces that a command was given, in the order of their ranks, and else as they were named.
-pub struct Traces(Vec<Trace>);
+/// The traces that a command was given, without copies, in the order of their ranks, and else as they were named.
+/// Dropping the list prints the notice about what was skipped or summed up in them.
+pub struct Traces {
+    traces: Vec<Trace>,
+    /// Every file that was named or found, including the copies.
+    paths: Vec<PathBuf>,
+    omissions: Rc<RefCell<Omissions>>,
+}
 
 /// One trace. A file is open only while it is played, so there may be any number of them.
 pub struct Trace {
@@ -33,31 +46,49 @@ pub struct Trace {
     header: Header,
     /// A pipe cannot be opened again, so it is kept from the reading of its header.
     pipe: RefCell<Option<TraceStream>>,
-    is_file: bool,
+    /// The file's size. A pipe has none.
+    size: Option<u64>,
+    /// The events of a pipe that had to be read early.
+    spool: Option<File>,
     progress: Rc<Progress>,
+    omissions: Rc<RefCell<Omissions>>,
 }
 
 impl Traces {
     /// Reads the headers of these files and of the traces in these folders. `-` is standard input.
     pub fn open(paths: &[PathBuf]) -> Result<Traces> {
         let progress = Rc::new(Progress::default());
-        let mut traces = Vec::new();
-        for path in names::expand(paths)? {
-            let stream = TraceStream::open(&path, &progress)?;
-            progress.expect(stream.size);
+        let omissions = Rc::<RefCell<Omissions>>::default();
+        let (paths, mut traces) = (names::expand(paths)?, Vec::new());
+        for path in &paths {
+            let stream = TraceStream::open(path, &progress)?;
             traces.push(Trace {
-                path,
+                path: path.clone(),
                 placement: Placement::default(),
                 header: stream.reader.header().clone(),
-                is_file: stream.size.is_some(),
+                size: stream.size,
                 pipe: RefCell::new(stream.size.is_none().then_some(stream)),
+                spool: None,
                 progress: progress.clone(),
+                omissions: omissions.clone(),
             });
         }
+        let mut traces = copies::remove_copies(traces)?;
+        traces.iter().for_each(|trace| progress.expect(trace.size));
         traces.sort_by_key(|trace| trace.header.rank.map_or(u32::MAX, |rank| rank.rank));
         let placements = job::place(&traces.iter().map(Trace::header).collect::<Vec<_>>());
         traces.iter_mut().zip(placements).for_each(|(trace, placement)| trace.placement = placement);
-        Ok(Traces(traces))
+        Ok(Traces { traces, paths, omissions })
+    }
+
+    /// Every input, including the copies that are not read. No output may replace one.
+    pub fn paths(&self) -> impl Iterator<Item = &Path> + Clone {
+        self.paths.iter().map(PathBuf::as_path)
+    }
+
+    /// Adds to the notice what a reader other than [`Trace::play`] has left out.
+    pub fn note_omissions(&self, path: &Path, skipped: &Skipped, timeline: &Timeline) {
+        self.omissions.borrow_mut().add(path, skipped, timeline);
     }
 
     /// Says that `output` is written while the traces play. Unless it is a file, it may end up on the terminal,
@@ -92,7 +123,13 @@ impl Deref for Traces {
     type Target = [Trace];
 
     fn deref(&self) -> &[Trace] {
-        &self.0
+        &self.traces
+    }
+}
+
+impl Drop for Traces {
+    fn drop(&mut self) {
+        self.omissions.borrow().notice().into_iter().for_each(say);
     }
 }
 
@@ -103,7 +140,30 @@ impl Trace {
 
     /// Another reader of a file, which shows no progress. A pipe has none.
     pub fn reread(&self) -> Option<Reader<Box<dyn io::Read>>> {
-        self.is_file.then(|| TraceStream::open(&self.path, &Rc::default()).ok())?.map(|stream| stream.reader)
+        self.size?;
+        TraceStream::open(&self.readable_path(), &Rc::default()).ok().map(|stream| stream.reader)
+    }
+
+    fn readable_path(&self) -> PathBuf {
+        self.spool.as_ref().map_or_else(|| self.path.clone(), fd::path)
+    }
+
+    /// Copies the events of a pipe into memory, so that they can be read more than once.
+    fn make_rereadable(&mut self) -> Result<()> {
+        let Some(TraceStream { mut reader, .. }) = self.pipe.take() else { return Ok(()) };
+        let mut spool = || -> Result<File> {
+            let spool = File::from(memfd_create("trace", MFdFlags::MFD_CLOEXEC)?);
+            let mut writer = Writer::new(&spool, &self.header)?;
+            while let Some(event) = reader.next_event()? {
+                writer.write(&event)?;
+            }
+            drop(writer);
+            Ok(spool)
+        };
+        let spool = spool().with_context(|| format!("cannot read {}", self.path.display()))?;
+        self.omissions.borrow_mut().add(&self.path, reader.skipped(), &Timeline::new(self.header.clone()));
+        (self.size, self.spool) = (Some(spool.metadata()?.len()), Some(spool));
+        Ok(())
     }
 
     /// Folds the trace into a timeline, to its end or up to its own time `until`. A pipe plays only once.
@@ -115,7 +175,7 @@ impl Trace {
         let path = self.path.display();
         let TraceStream { mut reader, .. } = match self.pipe.take() {
             Some(stream) => stream,
-            None if self.is_file => TraceStream::open(&self.path, &self.progress)?,
+            None if self.size.is_some() => TraceStream::open(&self.readable_path(), &self.progress)?,
             None => bail!("cannot read {path} twice, since it is a pipe. Save it to a file"),
         };
         let mut timeline = Timeline::new(reader.header().clone());
@@ -131,6 +191,7 @@ impl Trace {
             each(&timeline, &event).context("cannot write the output")?;
         }
         drop(showing);
+        self.omissions.borrow_mut().add(&self.path, reader.skipped(), &timeline);
         let damaged: u64 = timeline.blind_spots.iter().map(|spot| spot.damaged).sum();
         if damaged > 0 {
             say(format_args!("warning: {} of {path} are damaged and were skipped", bytes(damaged)));

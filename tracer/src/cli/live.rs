@@ -4,20 +4,22 @@ use std::{ffi::CString, fmt::Display, fs::File, io, ops::ControlFlow, path::Path
 
 use anyhow::{Context, Result, anyhow, bail};
 use clap::CommandFactory;
-use cuspy::capture::{Capture, Chosen, Config, Launch, Listener, Options, Outcome, Signals, Target, User};
+use cuspy::capture::{
+    Capture, Chosen, Config, Error, Launch, Listener, Options, Outcome, Signals, Target, User,
+};
 use cuspy::diagnose::Blind;
 use cuspy::event::{Ending, Event, Fact, Header, Nanos, Subject};
 use cuspy::file::Writer;
 use cuspy::output::Format;
 use cuspy::output::destination::Content;
-use cuspy::timeline::{BlindSpot, Timeline};
+use cuspy::timeline::{BlindSpot, Limit, Timeline};
 use cuspy::units::{count, duration};
 use cuspy_format::catalogue::Layer;
 use cuspy_format::recording::{Backend, Blindness, Calls, Stacks};
 use nix::unistd::{self, Uid};
 
 use super::args::{self, Role};
-use super::{create, helper, is_closed_pipe, say};
+use super::{create, helper, is_closed_pipe, say, supervisor};
 
 /// Why a capture is run, which decides its defaults.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -85,6 +87,8 @@ struct Sinks<'a, C> {
     purpose: Purpose,
     /// The attached processes that have not yet been checked for having loaded CUDA.
     unchecked: Vec<u32>,
+    /// The timeline's limits that the user has been told of.
+    announced_limits: Vec<Limit>,
 }
 
 pub fn run(
@@ -93,6 +97,9 @@ pub fn run(
     purpose: Purpose,
     consumer: &mut impl Consumer,
 ) -> Result<End> {
+    if args.pids.iter().any(|pids| pids.0.contains(&supervisor::public_pid())) {
+        return Err(Error::OwnProcess(supervisor::public_pid()).into());
+    }
     let output = output.map(super::trace_name).transpose()?;
     let output = output.as_deref();
     let mut signals = Signals::catch().context("cannot catch signals")?;
@@ -126,7 +133,15 @@ pub fn run(
         Vec::new()
     };
     let error = consumer.begin(capture.header()).err();
-    let mut sinks = Sinks { writer: None, listens: error.is_none(), consumer, error, purpose, unchecked };
+    let mut sinks = Sinks {
+        writer: None,
+        listens: error.is_none(),
+        consumer,
+        error,
+        purpose,
+        unchecked,
+        announced_limits: Vec::new(),
+    };
     if let Some((mut destination, path)) = destination.zip(output) {
         if let Err(error) = destination.settle() {
             sinks.consumer.warn(format_args!(
@@ -203,7 +218,10 @@ impl<C: Consumer> Listener for Sinks<'_, C> {
             (self.writer, self.error) = (None, Some(error));
         }
         if let Some(fact) = event.as_fact() {
-            self.warn(timeline, event.pid, fact);
+            self.warn_of_fact(timeline, event.pid, fact);
+        }
+        if timeline.limits_reached().len() != self.announced_limits.len() {
+            self.warn_of_limits(timeline);
         }
         match self.listens.then(|| self.consumer.event(timeline, event)) {
             Some(Ok(ControlFlow::Continue(()))) if self.error.is_none() => return ControlFlow::Continue(()),
@@ -221,10 +239,22 @@ impl<C: Consumer> Listener for Sinks<'_, C> {
     fn focus(&self) -> Option<u32> {
         self.consumer.focus()
     }
+
+    fn warn(&mut self, message: &str) {
+        self.consumer.warn(format_args!("warning: {message}"));
+    }
 }
 
 impl<C: Consumer> Sinks<'_, C> {
-    fn warn(&mut self, timeline: &Timeline, pid: u32, fact: &Fact) {
+    #[cold]
+    fn warn_of_limits(&mut self, timeline: &Timeline) {
+        let announced = std::mem::replace(&mut self.announced_limits, timeline.limits_reached().collect());
+        for limit in timeline.limits_reached().filter(|limit| !announced.contains(limit)) {
+            self.warn(&limit.to_string());
+        }
+    }
+
+    fn warn_of_fact(&mut self, timeline: &Timeline, pid: u32, fact: &Fact) {
         match fact {
             // `why` and `top` list the blind spots with the verdict.
             _ if matches!(self.purpose, Purpose::Diagnose | Purpose::View(_)) => {}

@@ -9,6 +9,7 @@ mod manual;
 mod replay;
 mod report;
 mod stalls;
+pub mod supervisor;
 mod top;
 mod watch;
 mod why;
@@ -30,7 +31,11 @@ use self::args::{Cli, Command, Role};
 
 /// Runs the command, and gives the exit status.
 pub fn run() -> Result<u8> {
-    match Cli::parse().command {
+    let command = Cli::parse().command;
+    if command.attaches_for_a_limited_time() {
+        supervisor::fork().context("cannot start the capture's process")?;
+    }
+    match command {
         Command::Why(args) => why::run(&args),
         Command::Record(args) => {
             live::run(&args.capture, Some(&args.output), live::Purpose::Record, &mut live::Nothing)
@@ -84,7 +89,7 @@ fn print(text: &str) -> io::Result<()> {
 
 /// The file that `-o` names for a trace, which under a launcher differs from rank to rank.
 fn trace_name(pattern: &Path) -> Result<PathBuf> {
-    let (recorder, shown) = (cuspy::job::Recorder::own(), pattern.display());
+    let (recorder, shown) = (cuspy::job::Recorder::with_pid(supervisor::public_pid()), pattern.display());
     if recorder.shares(pattern) {
         say(format_args!(
             "warning: ranks that all write {shown} replace each other's traces; put %r in the name"

@@ -91,6 +91,8 @@ fn step_through(path: &Path, stall: Option<Nanos>) -> Result<()> {
             Err(Disconnected) => return screen.close().context("cannot draw on the terminal"),
             Err(Timeout) if !has_arrived => {
                 let moment = player.work().with_context(unreadable)?;
+                let (skipped, timeline) = player.read_so_far();
+                traces.note_omissions(path, skipped, timeline);
                 has_arrived = moment.is_some();
                 if has_arrived || shown.elapsed() >= 2 * PATIENCE {
                     screen.show_position(player.position(), moment.or_else(|| player.glimpse()));

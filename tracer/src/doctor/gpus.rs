@@ -56,7 +56,7 @@ fn device_line(device: &Device) -> String {
 }
 
 pub(super) fn xid(host: &View) -> Check {
-    match File::open(host.host("dev/kmsg")) {
+    match crate::shortage::noted(File::open(host.host("dev/kmsg"))) {
         Ok(_) => judge_xid(xid_lines()),
         Err(_) => Check::new("xid", Status::Note, "The kernel log, where GPU faults appear, cannot be read")
             .fix("Run dmesg | grep Xid as root on the host."),

@@ -24,6 +24,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::gpu::helper::{self, HelperProcess};
 use crate::loader::{Setup, View};
+use crate::shortage;
 
 /// A usual value for [`Options::deadline`]. NVML needs seconds to start on a host with many idle GPUs.
 pub const DEADLINE: Duration = Duration::from_secs(10);
@@ -78,7 +79,12 @@ pub fn run(options: Options) -> Report {
 
 /// Runs as the helper process of [`run`], until that returns.
 pub fn serve() -> io::Result<()> {
-    helper::serve(|group: CheckGroup| group.examine().unwrap_or_else(|error| vec![group.unknown(&error)]))
+    helper::serve(|group: CheckGroup| {
+        let checks = shortage::guard(|| shortage::noted(group.examine()));
+        checks
+            .unwrap_or_else(|shortage| Err(shortage.into()))
+            .unwrap_or_else(|error| vec![group.unknown(&error)])
+    })
 }
 
 fn ask(

@@ -71,7 +71,7 @@ pub(super) fn scan(host: &View) -> io::Result<Scan> {
 
 fn gpu_files(descriptors: &Path) -> io::Result<Vec<String>> {
     let mut files = Vec::new();
-    for entry in fs::read_dir(descriptors)?.map_while(Result::ok) {
+    for entry in crate::shortage::noted(fs::read_dir(descriptors))?.map_while(Result::ok) {
         match fs::read_link(entry.path()) {
             Ok(path) => {
                 files.extend(path.to_str().filter(|it| it.starts_with("/dev/nvidia")).map(str::to_owned))

@@ -42,6 +42,12 @@ impl HelperProcess {
         Ok(HelperProcess { process: Some(process), socket: BufReader::new(socket), line: Vec::new() })
     }
 
+    /// Kills the process, and says whether it has ended yet.
+    pub(crate) fn kill(&mut self) -> bool {
+        self.process.take_if(|process| process.kill().is_err() || !matches!(process.try_wait(), Ok(None)));
+        self.process.is_none()
+    }
+
     /// Sends a request, which must fit the socket's buffer.
     pub(crate) fn ask(&mut self, question: &impl Serialize) -> io::Result<()> {
         let line = to_line(question)?;

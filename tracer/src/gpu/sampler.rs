@@ -40,6 +40,8 @@ pub struct Sampler {
     program: PathBuf,
     args: Vec<OsString>,
     helper: Option<HelperProcess>,
+    /// A helper that `release` has killed, and that has not ended yet.
+    killed: Option<HelperProcess>,
     /// Whether the helper owes an answer.
     asked: bool,
     failure: Option<(Unavailable, Instant)>,
@@ -48,7 +50,7 @@ pub struct Sampler {
 impl Sampler {
     /// `program`, run with `args`, must call [`serve`].
     pub fn new(program: PathBuf, args: Vec<OsString>) -> Self {
-        Sampler { program, args, helper: None, asked: false, failure: None }
+        Sampler { program, args, helper: None, killed: None, asked: false, failure: None }
     }
 
     /// Gives a fresh sample if one comes within `deadline`, or else the sample that came too late for the previous
@@ -69,7 +71,19 @@ impl Sampler {
         answer
     }
 
+    /// Closes NVML until the next sample. While any process has NVML open, a GPU cannot be reset or repartitioned.
+    pub(crate) fn release(&mut self) {
+        if let Some(helper) = self.helper.take() {
+            (self.killed, self.asked) = (Some(helper), false);
+        }
+        self.killed.take_if(HelperProcess::kill);
+    }
+
     fn exchange(&mut self, deadline: Duration) -> io::Result<Answer> {
+        if self.killed.as_mut().is_some_and(|helper| !helper.kill()) {
+            return Ok(Err(Unavailable::TimedOut));
+        }
+        self.killed = None;
         let start = Instant::now();
         let helper = match &mut self.helper {
             Some(helper) => helper,

@@ -31,8 +31,14 @@ pub enum PatternError {
 impl Recorder {
     /// The values for the running process.
     pub fn own() -> Self {
+        Self::with_pid(std::process::id())
+    }
+
+    /// The values for the running process, except that `%p` stands for `pid`.
+    #[doc(hidden)]
+    pub fn with_pid(pid: u32) -> Self {
         let host = nix::unistd::gethostname().unwrap_or_default().to_string_lossy().into_owned();
-        Recorder { rank: Rank::own(), host, pid: std::process::id() }
+        Recorder { rank: Rank::own(), host, pid }
     }
 
     /// Replaces `%r`, `%h`, `%p` and `%%`.

@@ -15,6 +15,7 @@ use nix::fcntl::{OFlag, openat, readlinkat};
 use nix::sys::stat::Mode;
 
 use super::access::{Credentials, ENTER, READ};
+use crate::shortage::noted;
 
 /// The kernel's limit.
 const MAX_LINKS: u32 = 40;
@@ -59,7 +60,7 @@ impl Root {
                 continue;
             }
             let flags = OFlag::O_PATH | OFlag::O_NOFOLLOW | OFlag::O_CLOEXEC;
-            let handle = File::from(openat(folder, name.as_os_str(), flags, Mode::empty())?);
+            let handle = File::from(noted(openat(folder, name.as_os_str(), flags, Mode::empty()))?);
             if !handle.metadata()?.is_symlink() {
                 walked.push((name, handle));
                 continue;
@@ -75,7 +76,7 @@ impl Root {
             ahead.extend(steps(&target));
         }
         let real_path = walked.iter().fold(PathBuf::from("/"), |path, (name, _)| path.join(name));
-        let handle = walked.pop().map_or_else(|| self.top.try_clone(), |(_, handle)| Ok(handle))?;
+        let handle = walked.pop().map_or_else(|| noted(self.top.try_clone()), |(_, handle)| Ok(handle))?;
         Ok(Entry { metadata: handle.metadata()?, handle, real_path, path_denied })
     }
 
@@ -91,7 +92,7 @@ impl Root {
 
     /// The names in `folder` that start with `prefix`, sorted.
     pub(super) fn list(&self, folder: &Path, prefix: &str) -> Vec<String> {
-        let entries = self.find(folder).and_then(|folder| fs::read_dir(fd::path(&folder.handle)));
+        let entries = self.find(folder).and_then(|folder| noted(fs::read_dir(fd::path(&folder.handle))));
         let entries = entries.into_iter().flatten().map_while(Result::ok).take(MAX_LISTED);
         let names = entries.filter_map(|entry| entry.file_name().into_string().ok());
         let mut names: Vec<_> = names.filter(|name| name.starts_with(prefix)).collect();
@@ -112,7 +113,7 @@ impl Root {
             return Err(io::ErrorKind::InvalidData.into());
         }
         // O_NONBLOCK: do not wait for another process to give up a lease.
-        OpenOptions::new().read(true).custom_flags(libc::O_NONBLOCK).open(fd::path(&entry.handle))
+        noted(OpenOptions::new().read(true).custom_flags(libc::O_NONBLOCK).open(fd::path(&entry.handle)))
     }
 }
 

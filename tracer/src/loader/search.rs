@@ -8,6 +8,7 @@ use cuspy_symbols::elf::{self, Elf};
 use super::view::Object;
 use super::x86_64::{KNOWN_FOLDERS, MULTIARCH_LIB};
 use super::{Flaw, Library, Place, Rejected, Search, Source, View, cache, file_name, library};
+use crate::shortage;
 
 const MAX_RELATIVES: usize = 8;
 
@@ -103,7 +104,7 @@ impl View {
     fn cache(&self) -> io::Result<Vec<u8>> {
         let mut bytes = Vec::new();
         let file = self.root.read(&self.root.find(Path::new(cache::PATH))?)?;
-        file.take(cache::MAX_SIZE).read_to_end(&mut bytes)?;
+        shortage::noted(file.take(cache::MAX_SIZE).read_to_end(&mut bytes))?;
         Ok(bytes)
     }
 
@@ -131,7 +132,10 @@ impl View {
         let elf = Elf::open(file).map_err(|error| match error {
             elf::Error::Not64Bit | elf::Error::OtherMachine(_) => Flaw::WrongClass,
             elf::Error::NotElf | elf::Error::Malformed(_) => Flaw::NotElf,
-            elf::Error::Io(_) => Flaw::Unreadable,
+            elf::Error::Io(error) => {
+                shortage::note(&error);
+                Flaw::Unreadable
+            }
         })?;
         Ok(library::identify(text(path), text(&entry.real_path), &elf))
     }

@@ -10,6 +10,7 @@ use super::{
     CONTROL_NODE, DRIVER, KernelModule, Node, PciDevice, Runtime, Setup, UNVERSIONED_DRIVER, UVM_NODE, View,
     WSL_NODE, is_gpu_node, library, versions,
 };
+use crate::shortage::noted;
 
 const NVIDIA_VENDOR: &str = "0x10de";
 /// Display controllers, which include cards with no display. NVIDIA also makes bridges and sound devices.
@@ -67,7 +68,7 @@ fn pci(view: &View) -> Option<Vec<PciDevice>> {
             driver: driver.and_then(|path| Some(path.file_name()?.to_str()?.to_owned())),
         })
     };
-    let entries = fs::read_dir(view.host("sys/bus/pci/devices")).ok()?;
+    let entries = noted(fs::read_dir(view.host("sys/bus/pci/devices"))).ok()?;
     let mut devices: Vec<_> = entries.map_while(Result::ok).filter_map(gpu).collect();
     devices.sort_by(|a, b| a.address.cmp(&b.address));
     Some(devices)

@@ -16,6 +16,7 @@ use procfs::process::Status;
 use super::access::Credentials;
 use super::root::Root;
 use super::x86_64::{MULTIARCH_LIB, PLAIN_LIB, PLATFORM};
+use crate::shortage::noted;
 
 /// Files by which Docker, Podman and Apptainer mark a container.
 const CONTAINER_MARKS: [&str; 3] = ["/.dockerenv", "/run/.containerenv", "/.singularity.d"];
@@ -62,7 +63,7 @@ impl View {
         let exe = exe.to_str().and_then(|path| path.strip_suffix(" (deleted)")).map_or(&*exe, Path::new);
 
         let mut view = View::new(root, "/".into(), env.clone(), exe.parent());
-        view._mounts = File::open(task.join("ns/mnt")).ok();
+        view._mounts = noted(File::open(task.join("ns/mnt"))).ok();
         let identity = |path: &Path| fs::metadata(path).map(|folder| (folder.dev(), folder.ino())).ok();
         view.contained |= identity(&task.join("root")) != identity(Path::new("/"));
         for module in space.modules() {
@@ -98,7 +99,7 @@ impl View {
 
     /// The trimmed text of a file of the host.
     pub(crate) fn host_text(&self, path: &str) -> Option<String> {
-        Some(String::from_utf8_lossy(&fs::read(self.host(path)).ok()?).trim().to_owned())
+        Some(String::from_utf8_lossy(&noted(fs::read(self.host(path))).ok()?).trim().to_owned())
     }
 
     fn new(root: Root, host: PathBuf, env: BTreeMap<String, String>, origin: Option<&Path>) -> View {

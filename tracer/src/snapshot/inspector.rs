@@ -19,6 +19,7 @@ use nix::sys::socket::{MsgFlags, recv, send};
 use super::protocol::{HelperRequest, Reply};
 use super::read::{begin, exists, parts};
 use super::{Part, Request, Snapshot};
+use crate::shortage::Shortage;
 
 /// Some reads ignore even SIGKILL. With this many helpers stuck in them, a snapshot leaves out the reads that can
 /// block.
@@ -77,7 +78,8 @@ impl Inspector {
         let helper = match self.helper.take() {
             Some(helper) => helper,
             None => self.start().map_err(|error| {
-                io::Error::other(format!("cannot start the helper {}: {error}", self.program.display()))
+                let why = Shortage::of(&error).map_or(error.to_string(), |shortage| shortage.to_string());
+                io::Error::other(format!("cannot start the helper {}: {why}", self.program.display()))
             })?,
         };
         let helper = self.helper.insert(helper);
@@ -91,6 +93,7 @@ impl Inspector {
             *progress = match serde_json::from_slice(&helper.line(end)?)? {
                 Reply::Progress { snapshot, pending } => Progress { snapshot: Some(snapshot), pending },
                 Reply::Gone {} => Progress { snapshot: None, pending: Vec::new() },
+                Reply::Failed { message } => return Err(io::Error::other(message)),
             };
         }
         Ok(())

@@ -55,6 +55,8 @@ pub(super) enum Reply<S> {
     Progress { snapshot: S, pending: Vec<Part> },
     /// There is no such process.
     Gone {},
+    /// The helper cannot go on, for a reason of its own. The previous reply stands.
+    Failed { message: String },
 }
 
 /// Runs as the helper process of an [`super::Inspector`]: answers requests on standard input until that ends.

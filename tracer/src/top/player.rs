@@ -124,6 +124,12 @@ pub struct Player<R, O> {
 }
 
 impl<R: Read, O: FnMut() -> Result<Reader<R>, Error>> Player<R, O> {
+    /// What the current reading of the trace has skipped, and the state that it has reached.
+    #[doc(hidden)]
+    pub fn read_so_far(&self) -> (&crate::file::Skipped, &Timeline) {
+        (self.cursor.reader.skipped(), &self.cursor.timeline)
+    }
+
     /// `open` gives the trace from its start, each time. `stall` overrides the trace's own threshold.
     pub fn new(mut open: O, stall: Option<Nanos>) -> Result<Self, Error> {
         let cursor = Cursor::new(open()?)?;

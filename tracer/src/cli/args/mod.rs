@@ -77,6 +77,20 @@ pub enum Command {
     Helper { role: Role },
 }
 
+impl Command {
+    /// Whether the command looks at processes that are already running, and has to end without being told to.
+    pub fn attaches_for_a_limited_time(&self) -> bool {
+        let attaches = |capture: &Capture| capture.all || !capture.pids.is_empty();
+        match self {
+            Command::Why(why) => attaches(&why.capture),
+            Command::Record(Record { capture, .. })
+            | Command::Trace(Trace { capture, .. })
+            | Command::Watch(Watch { capture, .. }) => attaches(capture) && capture.duration.is_some(),
+            _ => false,
+        }
+    }
+}
+
 #[derive(Clone, Copy, ValueEnum)]
 pub enum Role {
     #[value(alias = "keeper")]

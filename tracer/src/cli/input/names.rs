@@ -1,6 +1,7 @@
 //! Turns what a user names into a list of traces.
 
-use std::collections::BTreeSet;
+use std::collections::btree_map::Entry;
+use std::collections::{BTreeMap, BTreeSet};
 use std::fs;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
@@ -8,10 +9,12 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, Result, ensure};
 use cuspy::file::Error;
 
+use super::notices::say_each;
 use super::stream::{TraceStream, is_trace};
 use crate::cli::say;
 
-/// Replaces each folder by the traces in it. A file that is named twice, by whatever name, is listed once.
+/// Replaces each folder by the traces in it. A file that is named twice, by whatever name, is listed once, with a
+/// notice.
 pub fn expand(named: &[PathBuf]) -> Result<Vec<PathBuf>> {
     let mut paths = Vec::new();
     for path in named {
@@ -21,10 +24,26 @@ pub fn expand(named: &[PathBuf]) -> Result<Vec<PathBuf>> {
             paths.push(path.clone());
         }
     }
-    let mut seen = BTreeSet::new();
+    let (mut first_names, mut notices) = (BTreeMap::new(), Vec::new());
     paths.retain(|path| {
-        seen.insert(fs::metadata(path).map(|found| (found.dev(), found.ino())).map_err(|_| path.clone()))
+        let file = fs::metadata(if path == Path::new("-") { Path::new("/dev/stdin") } else { path });
+        match first_names.entry(file.map(|found| (found.dev(), found.ino())).map_err(|_| path.clone())) {
+            Entry::Vacant(slot) => {
+                slot.insert(path.clone());
+                return true;
+            }
+            Entry::Occupied(first) if first.get() == path => {
+                notices.push(format!("{} is named twice, and is not read a second time", path.display()));
+            }
+            Entry::Occupied(first) => notices.push(format!(
+                "{} is the same file as {}, and is not read a second time",
+                path.display(),
+                first.get().display()
+            )),
+        }
+        false
     });
+    say_each(&notices);
     Ok(paths)
 }
 
@@ -34,7 +53,7 @@ fn traces_in(folder: &Path) -> Result<Vec<PathBuf>> {
     let mut traces = Vec::new();
     for path in all.iter().filter(|path| path.is_file()) {
         let unpacked = if has_extension(path, "gz") { path.with_extension("") } else { path.clone() };
-        if has_extension(&unpacked, "old") || unpacked != *path && all.contains(&unpacked) {
+        if has_extension(&unpacked, "old") {
             continue;
         }
         if !has_extension(&unpacked, "cuspy") && !is_trace(path).unwrap_or(false) {

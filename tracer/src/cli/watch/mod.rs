@@ -23,7 +23,7 @@ use cuspy_format::recording::Backend;
 
 use self::writer::{IncidentWriter, WriteJob, WriterConfig};
 use super::live::{self, Consumer, Purpose};
-use super::{args, say, style};
+use super::{args, say, style, supervisor};
 
 /// A program that fails again and again must not push every other trace out of the quota.
 const ERRORS_IN_A_ROW: u64 = 10;
@@ -93,7 +93,7 @@ impl Consumer for WatchCommand<'_> {
             say(format_args!(
                 "watching; a stall of {}, a fatal error or `kill -USR1 {}` writes a trace to {}",
                 duration(header.stall_ns),
-                std::process::id(),
+                supervisor::public_pid(),
                 self.config.store.folder().display()
             ));
         }
@@ -187,7 +187,7 @@ impl Recorder {
     ) -> io::Result<WriteJob> {
         let (trigger, pid) = incidents
             .first()
-            .map_or((Trigger::Signal, std::process::id()), |first| (first.trigger, first.report.pid));
+            .map_or((Trigger::Signal, supervisor::public_pid()), |first| (first.trigger, first.report.pid));
         let json = json::line(&diagnosis)?;
         // On a whole node, the processes that ended normally would bury the rest.
         let goes_on = |job: usize| diagnosis.jobs[job].verdict != Verdict::Finished;

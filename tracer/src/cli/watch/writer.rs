@@ -102,7 +102,7 @@ impl WriterThread {
             Err(error) => printer.say(format_args!(
                 "warning: cannot write a trace to {}: {error}. Still watching: `kill -USR1 {}` tries again",
                 self.config.store.folder().display(),
-                std::process::id()
+                crate::cli::supervisor::public_pid()
             )),
             Ok(_) if self.config.quiet => {}
             Ok(Stored { trace, deleted: 0, .. }) => {

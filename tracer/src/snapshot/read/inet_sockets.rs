@@ -5,6 +5,9 @@ use std::net::SocketAddr;
 use procfs::net::TcpState;
 use procfs::process::Process;
 
+use procfs::{ProcError, ProcResult};
+
+use crate::shortage;
 use crate::snapshot::Protocol;
 
 #[derive(Clone, Debug)]
@@ -44,10 +47,17 @@ impl InetSocket {
     }
 }
 
+fn found<T>(result: ProcResult<T>) -> Option<T> {
+    if let Err(ProcError::Io(error, _)) = &result {
+        shortage::note(error);
+    }
+    result.ok()
+}
+
 pub fn read(live_tid: u32) -> Vec<InetSocket> {
-    let Ok(process) = Process::new(live_tid.cast_signed()) else { return Vec::new() };
-    let tcp = [process.tcp(), process.tcp6()].into_iter().flatten().flatten();
-    let udp = [process.udp(), process.udp6()].into_iter().flatten().flatten();
+    let Some(process) = found(Process::new(live_tid.cast_signed())) else { return Vec::new() };
+    let tcp = [process.tcp(), process.tcp6()].into_iter().filter_map(found).flatten();
+    let udp = [process.udp(), process.udp6()].into_iter().filter_map(found).flatten();
     tcp.map(|it| InetSocket::new(it.inode, it.local_address, it.remote_address, Some(it.state)))
         .chain(udp.map(|it| InetSocket::new(it.inode, it.local_address, it.remote_address, None)))
         .collect()

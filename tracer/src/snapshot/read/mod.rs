@@ -37,7 +37,10 @@ use self::variables::Variables;
 use self::waits::WaitResolver;
 use super::protocol::Reply;
 use super::{Detail, Part, Reason, Request, Snapshot, State, is_gpu_library, kernel_log};
+use crate::shortage::{self, Shortage};
 
+/// The descriptors that are kept from a target's libraries, of which there may be more than the limit allows to open.
+const SPARE_DESCRIPTORS: usize = 32;
 /// For how many processes the open files and the interpreter are cached.
 const MAX_CACHED: usize = 64;
 /// How often a slow stage reports the threads that it has done.
@@ -91,7 +94,11 @@ struct SnapshotBuilder<'a, 'b> {
 }
 
 impl SnapshotBuilder<'_, '_> {
+    /// Fails if cuspy has run short since the last report, as a thread, child or file may then seem to be gone.
     fn report(&mut self, done: &[Part]) -> io::Result<()> {
+        if let Some(shortage) = shortage::take() {
+            return Err(shortage.into());
+        }
         self.pending.retain(|part| !done.contains(part));
         (self.send)(Reply::Progress { snapshot: &self.snapshot, pending: self.pending.clone() })
     }
@@ -105,7 +112,7 @@ impl SnapshotBuilder<'_, '_> {
     }
 
     fn keep<T>(&mut self, part: Part, result: io::Result<T>) -> Option<T> {
-        result.inspect_err(|error| self.snapshot.lacks(part, error.into())).ok()
+        shortage::noted(result).inspect_err(|error| self.snapshot.lacks(part, error.into())).ok()
     }
 }
 
@@ -131,6 +138,19 @@ pub struct Reader {
 impl Reader {
     /// Fails only if `send` does.
     pub fn read(
+        &mut self,
+        request: &Request,
+        skip_blocking_reads: bool,
+        send: &mut Send<'_>,
+    ) -> io::Result<()> {
+        shortage::take();
+        self.read_stages(request, skip_blocking_reads, send).or_else(|error| {
+            let shortage = Shortage::of(&error).ok_or(error)?;
+            send(Reply::Failed { message: shortage.to_string() })
+        })
+    }
+
+    fn read_stages(
         &mut self,
         request: &Request,
         skip_blocking_reads: bool,
@@ -170,7 +190,10 @@ impl Reader {
         }
         let mut cached = self.cached(request.pid, live_tid);
         let result = self.read_stacks(&mut reading, &mut cached, request, &resolver, &calls, live_tid);
-        self.processes.push_back(cached);
+        // An entry that holds nearly every descriptor would leave none for the next snapshot.
+        if shortage::reserve_descriptors(2 * SPARE_DESCRIPTORS).is_ok() {
+            self.processes.push_back(cached);
+        }
         result
     }
 
@@ -183,7 +206,15 @@ impl Reader {
         calls: &Calls,
         live_tid: u32,
     ) -> io::Result<()> {
-        let space = match AddressSpace::read(request.pid, &self.modules, cached.space.as_ref()) {
+        let spare = shortage::noted(shortage::reserve_descriptors(SPARE_DESCRIPTORS))?;
+        let space = shortage::noted(AddressSpace::read(request.pid, &self.modules, cached.space.as_ref()));
+        // Opening a library takes two descriptors. If not even those are left, some libraries were not opened.
+        if let Some(shortage) = shortage::reserve_descriptors(2).err().as_ref().and_then(Shortage::of) {
+            reading.snapshot.lacks(Part::NativeStacks, Reason::Failed { message: shortage.to_string() });
+            self.processes.clear();
+        }
+        drop(spare);
+        let space = match space {
             Ok(space) => &*cached.space.insert(space),
             Err(error) => {
                 reading.snapshot.lacks(Part::NativeStacks, (&error).into());

@@ -8,6 +8,7 @@ use std::str::FromStr;
 use nix::sys::uio::{RemoteIoVec, process_vm_readv};
 use nix::unistd::Pid;
 
+use crate::shortage::noted;
 use crate::snapshot::{Peer, State};
 
 /// `PF_FORKNOEXEC` in a task's flags.
@@ -16,7 +17,7 @@ const FORKED_WITHOUT_EXEC: u64 = 0x40;
 /// At most `limit` bytes of a file.
 pub fn bytes(path: impl AsRef<Path>, limit: u64) -> io::Result<Vec<u8>> {
     let mut bytes = Vec::with_capacity(2048);
-    File::open(path)?.take(limit).read_to_end(&mut bytes)?;
+    noted(noted(File::open(path))?.take(limit).read_to_end(&mut bytes))?;
     Ok(bytes)
 }
 
@@ -25,13 +26,14 @@ pub fn text(path: impl AsRef<Path>) -> io::Result<String> {
 }
 
 pub fn link(path: impl AsRef<Path>) -> io::Result<String> {
-    Ok(fs::read_link(path)?.to_string_lossy().into_owned())
+    Ok(noted(fs::read_link(path))?.to_string_lossy().into_owned())
 }
 
 /// The entries of a folder whose names are numbers, in order.
 pub fn numbered(folder: impl AsRef<Path>) -> io::Result<Vec<u32>> {
+    let entries = noted(fs::read_dir(folder))?.filter_map(|entry| noted(entry).ok());
     let mut numbers: Vec<u32> =
-        fs::read_dir(folder)?.filter_map(|entry| entry.ok()?.file_name().to_str()?.parse().ok()).collect();
+        entries.filter_map(|entry| entry.file_name().to_str()?.parse().ok()).collect();
     numbers.sort_unstable();
     Ok(numbers)
 }
@@ -159,7 +161,7 @@ impl Memory {
         let mut bytes = vec![0; length];
         let remote = [RemoteIoVec { base: usize::try_from(address).ok()?, len: length }];
         let pid = Pid::from_raw(self.0.cast_signed());
-        let read = process_vm_readv(pid, &mut [IoSliceMut::new(&mut bytes)], &remote).ok()?;
+        let read = noted(process_vm_readv(pid, &mut [IoSliceMut::new(&mut bytes)], &remote)).ok()?;
         bytes.truncate(read);
         Some(bytes)
     }

@@ -44,7 +44,7 @@ impl UnixSockets {
     pub fn read(live_tid: u32) -> Self {
         let namespace = format!("/proc/{live_tid}/ns/net");
         let shared = proc::link(&namespace).ok() == proc::link("/proc/self/ns/net").ok();
-        let own = || diag_socket().and_then(|socket| dump(&socket));
+        let own = || crate::shortage::noted(diag_socket().and_then(|socket| dump(&socket)));
         let theirs = if shared { own() } else { diag_socket_in(&namespace).and_then(|socket| dump(&socket)) };
         let mut table = match theirs {
             Ok(sockets) => Self { sockets, error: None },
