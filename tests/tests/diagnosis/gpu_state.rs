@@ -44,8 +44,8 @@ fn the_ledger_is_reconciled_with_nvml() {
     each(&EVERY_WAY, |way| {
         let answer = with_nvml(way, "trouble/host_wait mutex").diagnose();
         let rest = match way {
-            Way::Launch(_) => "300.0 MiB of that is not in the ledger: the context",
-            _ => "1.5 GiB of that is not in the ledger: it is from before cuspy attached",
+            Way::Launch(_) => "300.0 MiB of that is not in a traced allocation: the context",
+            _ => "1.5 GiB of that is not in a traced allocation: it is from before cuspy attached",
         };
         answer.is("blocked", "host-wait", &[" 0% utilisation", "1.5 GiB used by this process", rest]);
     });

@@ -1,8 +1,11 @@
 //! What the events of a cuspy trace add up to. Everything here is a pure function of those events, with no I/O and no
 //! clock, so a live run and its recording give the same results.
 //!
-//! A [`timeline`] folds events into the state of each process.
+//! A [`timeline`] folds events into the state of each process, from which [`diagnosis`] draws a verdict.
 
+pub mod diagnosis;
+#[doc(hidden)]
+pub mod loader;
 pub mod placement;
 pub mod results;
 #[doc(hidden)]

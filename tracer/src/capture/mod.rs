@@ -22,6 +22,7 @@ use std::ops::ControlFlow;
 use std::sync::{Arc, mpsc::Receiver};
 use std::time::{Duration, SystemTime};
 
+use cuspy_analysis::diagnosis;
 use cuspy_probes::{Probes, clock};
 
 pub use command::Command;
@@ -45,12 +46,13 @@ use crate::timeline::Timeline;
 use crate::units::{MILLISECOND, SECOND};
 
 /// How long the forked workers of a command that has exited get to follow it, before they count as orphans.
-pub const ORPHAN_GRACE: Nanos = SECOND;
+pub const ORPHAN_GRACE: Nanos = diagnosis::ORPHAN_GRACE;
 /// How long a signalled command is still traced, so that its shutdown is recorded.
 const SIGNAL_GRACE: Nanos = SECOND;
 /// How long the last snapshots may take.
 const CLOSING_LIMIT: Nanos = 3 * SECOND;
-/// How long the back end's report of a command's exit may lag behind the exit.
+/// How long after a command's exit the capture waits for the back end's report of that exit, and for the snapshots
+/// that show whether the command has left orphans.
 const EXIT_LIMIT: Nanos = 10 * SECOND;
 const TICK: Nanos = 50 * MILLISECOND;
 const GPU_PERIOD: Nanos = SECOND;
@@ -356,9 +358,9 @@ impl Capture {
             Some(command) => {
                 let ended = command.status().map(|_| *timers.command_ended.get_or_insert(now));
                 let reported = timeline.process(command.pid()).and_then(|process| process.exit);
-                let has_workers = living.any(|process| process.forked_after_init);
-                let lingering = reported.is_some_and(|exit| has_workers && now < exit.time + ORPHAN_GRACE);
-                ended.is_some_and(|ended| reported.is_some() && !lingering || now > ended + EXIT_LIMIT)
+                let is_over =
+                    reported.is_some() && !diagnosis::awaits_orphans(timeline, timeline.header.stall_ns);
+                ended.is_some_and(|ended| is_over || now > ended + EXIT_LIMIT)
             }
             None => {
                 timeline.header.subject == Subject::Processes

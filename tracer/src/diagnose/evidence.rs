@@ -1,226 +1,222 @@
-//! The lines of evidence that many rules share.
+//! The lines of evidence about a process.
 
-use cuspy_format::catalogue::{Api, Op};
+use cuspy_analysis::diagnosis::finding::{Doubt, ErrorCount, Evidence as Item};
+use cuspy_analysis::diagnosis::job::OperationName;
+use cuspy_analysis::diagnosis::model::{Node, ProcessContext};
+use cuspy_format::{Instant, Tid};
 
-use super::Evidence;
-use super::case::{Case, Seen};
-use crate::event::{Nanos, SiteId};
-use crate::output::call::kernel_name;
-use crate::snapshot::{Origin, Peer, Stack, StackFrame, State};
-use crate::timeline::{Holding, Outstanding, Work};
+use super::phrases::{a_call, call_name, error, operation_args, operation_name, progress};
+use super::threads::{at_site, outstanding, site, work_name};
+use super::{Evidence, advice, memory, threads};
+use crate::event::Nanos;
+use crate::loader;
+use crate::output::call::signature;
+use crate::timeline::{Call, Lane, OperationRef, Outcome, Poll};
 use crate::units::{MILLISECOND, bytes, count, duration};
 
-/// How many kernels or call sites a line names.
-const LISTED: usize = 3;
-
-impl Case<'_> {
-    /// `python[11077]`
-    pub fn title(&self) -> String {
-        Peer { pid: self.process.pid, name: self.name().to_owned() }.to_string()
-    }
-
-    /// What a thread is doing, in one phrase.
-    pub fn doing(&self, tid: u32) -> String {
-        let call = self.call_of(tid);
-        // The calls beneath the outermost repeat its arguments.
-        let calls = call.map(|call| {
-            let inner = call.calls.iter().skip(1).filter_map(|(words, _)| words.split('(').next());
-            call.calls
-                .first()
-                .map(|(words, _)| words.as_str())
-                .into_iter()
-                .chain(inner)
-                .collect::<Vec<_>>()
-                .join(" > ")
-        });
-        let state = self.seen_now(tid).map(state);
-        let parts: Vec<_> = calls.into_iter().chain(state).collect();
-        if parts.is_empty() { format!("in no {} call", self.api()) } else { parts.join(", ") }
-    }
-
-    /// What a thread is doing, and on which of the user's lines.
-    pub fn thread_evidence(&self, tid: u32) -> Vec<Evidence> {
-        let place = self.seen_now(tid).and_then(|seen| seen.thread.stack.as_ref()?.user_frame());
-        let mut lines = vec![Evidence::new(format!("thread {tid}"), self.doing(tid))];
-        lines.extend(place.map(|frame| Evidence::new("at", frame.to_string())));
-        lines
-    }
-
-    /// A thread, unless it has achieved something or entered its present call since the latest snapshot.
-    pub fn seen_now(&self, tid: u32) -> Option<Seen<'_>> {
-        let last_activity = self.process.threads.get(&tid).map_or(0, |thread| thread.last_activity);
-        self.seen_since(tid, self.call_of(tid).map_or(last_activity, |call| call.since))
-    }
-
-    /// The user's line that made a call.
-    pub fn site(&self, site: Option<SiteId>) -> Option<String> {
-        // An offset into an installed library, such as Python's ctypes, tells nobody anything.
-        let is_telling = |frame: &&StackFrame| frame.origin() == Origin::User || frame.function().is_some();
-        self.timeline
-            .dictionary
-            .site(site)
-            .and_then(Stack::user_frame)
-            .filter(is_telling)
-            .map(ToString::to_string)
-    }
-
-    pub fn work_name(&self, work: &Work) -> String {
-        let function = self.function(work.function);
-        match function.op {
-            Op::Launch => kernel_name(&self.timeline.dictionary, work.name, work.handle),
-            Op::LaunchGraph => format!("graph {:#x}", work.handle),
-            Op::LaunchHost => "a host function".into(),
-            Op::CreateUserEvent => format!("user event {:#x}", work.handle),
-            _ => function.name.clone(),
+pub fn lines(cx: &ProcessContext, item: &Item) -> Vec<Evidence> {
+    let process = cx.process;
+    match item {
+        Item::Thread(tid) => threads::thread(cx, *tid),
+        Item::Chain(chain) => threads::chain(cx, chain),
+        Item::Worker(pid) => threads::awaited_thread(cx, Node { pid: *pid, tid: Tid(pid.0) }),
+        Item::Doubt(reason) => line("doubt", doubt(cx, reason)),
+        Item::Awaited(work) => line("waits for", outstanding(cx, work)),
+        Item::Queued(work) => line("queued", outstanding(cx, work)),
+        Item::Suspects(work) => line("suspects", outstanding(cx, work)),
+        Item::AlsoStuck(tids) => threads::others(cx, "also stuck", tids),
+        Item::Victims(tids) => threads::others(cx, "victim", tids),
+        Item::Background(since) => background(cx, *since),
+        Item::Gpu => memory::gpus(cx),
+        Item::MemoryHeld => each("holds", process.ledger.last.as_ref().map(|_| memory::held(cx))),
+        Item::PinnedMemory => line("pinned", bytes(process.ledger.host_bytes)),
+        Item::Holders { holders, at } => memory::holders(cx, holders, *at),
+        Item::FailedAllocation(failed) => memory::failed_allocation(cx, failed),
+        Item::MemoryGrowth { from, to, length, never_fell } => {
+            let steadily = if *never_fell { ", and never fell" } else { "" };
+            line(
+                "trend",
+                format!("grew from {} to {} in {}{steadily}", bytes(*from), bytes(*to), duration(*length)),
+            )
         }
-    }
-
-    pub fn is_launch(&self, work: &Work) -> bool {
-        work.is_launch
-    }
-
-    /// `3 launches not known to have finished; the oldest is reduce_kernel<512, 1, float>`
-    pub fn outstanding(&self, outstanding: &Outstanding) -> String {
-        let launches: Vec<_> = outstanding.work.iter().copied().filter(|work| self.is_launch(work)).collect();
-        let (listed, noun) =
-            if launches.is_empty() { (&outstanding.work, "operation") } else { (&launches, "launch") };
-        let earlier = if self.process.predates_trace() {
-            "; what was launched before cuspy attached is unknown"
-        } else {
-            ""
-        };
-        let Some(oldest) = listed.first() else {
-            return match (self.sighted, self.process.predates_trace()) {
-                (_, true) => "work launched before cuspy attached, which it cannot name".into(),
-                (true, false) => "nothing that cuspy saw launched".into(),
-                (false, false) => "work whose launch was not traced".into(),
-            };
-        };
-        let mut names = vec![self.work_name(oldest)];
-        for name in listed.iter().map(|work| self.work_name(work)) {
-            if !names.contains(&name) && names.len() <= LISTED + 1 {
-                names.push(name);
-            }
+        Item::MemoryPressure { retried } => memory::pressure(cx, *retried),
+        Item::UnmatchedFrees => memory::unmatched_frees(cx),
+        Item::LastLaunch => {
+            let (launches, last) =
+                (count(process.streams.launches, "launch"), process.streams.last_launch.as_ref());
+            each("launched", last.map(|work| format!("{launches}; the last was {}", work_name(cx, work))))
         }
-        let which = match (listed.len(), outstanding.forgotten) {
-            (1, 0) => ":",
-            (_, 0) => "; the oldest is",
-            _ => "; the oldest remembered is",
-        };
-        let then = match &names[1..] {
-            [] => String::new(),
-            rest if rest.len() > LISTED => format!(", then {} and others", rest[..LISTED].join(", ")),
-            rest => format!(", then {}", rest.join(", ")),
-        };
-        let total = count(listed.len() as u64 + outstanding.forgotten, noun);
-        let place = match (self.function(oldest.function).api, oldest.stream) {
-            (Api::OpenCl, 0) => String::new(),
-            (Api::OpenCl, queue) => format!(" on queue {queue:#x}"),
-            (_, handle) => format!(" on stream {}", stream(handle)),
-        };
-        format!("{total} not known to have finished{which} {}{place}{then}{earlier}", names[0])
-    }
-
-    /// The memory held, the last launch and the GPU's state, around a stall that began at `since`.
-    pub fn background(&self, since: Nanos) -> Vec<Evidence> {
-        let before = |time: Nanos| match since.checked_sub(time) {
-            Some(..MILLISECOND) => "just before the stall".into(),
-            Some(gap) => format!("{} before the stall", duration(gap)),
-            None => format!("{} ago", duration(self.age(time))),
-        };
-        let mut lines = Vec::new();
-        if let Some(last) = &self.process.ledger.last {
-            let site = self.site(last.site).map(|site| format!(", at {site}")).unwrap_or_default();
-            let text =
-                format!("{}; the last was {}, {}{site}", self.held(), bytes(last.bytes), before(last.time));
-            lines.push(Evidence::new("allocated", text));
+        Item::Totals => {
+            let (launches, peak) = (count(process.streams.launches, "launch"), bytes(process.ledger.peak));
+            line("seen", format!("{launches}, and at most {peak} of device memory"))
         }
-        match &self.process.streams.last_launch {
-            Some(last) => {
-                let launches = count(self.process.streams.launches, "launch");
-                lines.push(Evidence::new(
-                    "launched",
-                    format!(
-                        "{launches} in all; the last was {}, {}",
-                        self.work_name(last),
-                        before(last.time)
-                    ),
-                ));
-            }
-            None if self.saw_everything() => lines.push(Evidence::new("launched", "nothing")),
-            None => {}
+        Item::RuntimeCalls => {
+            let calls = count(process.runtime_calls, "allocation or launch");
+            line("seen", format!("{calls} by the runtime, and none by the driver"))
         }
-        lines.extend(self.gpu());
-        lines
-    }
-
-    /// `15.1 GiB in 12 blocks`, with all that qualifies the figure.
-    pub fn held(&self) -> String {
-        let ledger = &self.process.ledger;
-        let blocks = ledger.blocks().filter(|block| block.is_on_device()).count() as u64;
-        let mut text = format!("{} in {}", bytes(ledger.held()), count(blocks, "block"));
-        let devices: Vec<_> = ledger.held_by_device().filter(|(_, held)| *held > 0).collect();
-        if devices.len() > 1 {
-            let share = |(device, held): &(Option<u32>, u64)| match device {
-                Some(device) => format!("{} on device {device}", bytes(*held)),
-                None => format!("{} on an unknown device", bytes(*held)),
-            };
-            text += &format!(" ({})", devices.iter().map(share).collect::<Vec<_>>().join(", "));
+        Item::PendingOperation { operation, later } => {
+            each("pending", pending_operation(cx, *operation, *later))
         }
-        if ledger.host_bytes > 0 {
-            text += &format!(", and {} of pinned host memory", bytes(ledger.host_bytes));
+        Item::HiddenSync(sync) => line("held up", advice::hidden_sync(sync).summary),
+        Item::Poll { tid, poll } => polling(cx, *tid, poll),
+        Item::UserEvent(event) => {
+            let site = site(cx, process.opencl.creator_of(event.handle)).map(|frame| format!(" at {frame}"));
+            let (name, age) = (work_name(cx, event), duration(cx.age(event.time)));
+            line("waits for", format!("{name}, created {age} ago{}", site.unwrap_or_default()))
         }
-        if self.process.predates_trace() {
-            text += " since cuspy attached";
+        Item::IdleOpenClDevice => line("device", "PoCL's worker threads are all idle"),
+        Item::FailedCall(call) => line("error", failed_call(cx, call) + &at_site(cx, call.site)),
+        Item::FatalError(call) => {
+            // After a late attach, even the first error that was seen may repeat an earlier one.
+            let label = if process.predates_trace() { "error" } else { "first error" };
+            let (function, site) = (&cx.function(call.function).name, at_site(cx, call.site));
+            line(label, format!("{}, which {function} only reported{site}", error_of(cx, call)))
         }
-        if self.process.has_losses {
-            text += &match ledger.uncertain() {
-                0 => " (events were lost, so more may be held)".into(),
-                part => format!(
-                    " (events were lost, so {} of it may have been freed, and more may be held)",
-                    bytes(part)
-                ),
-            };
+        Item::RepeatedError(calls) => {
+            line("since then", format!("{} failed with the same error", count(*calls, "more call")))
         }
-        text
-    }
-
-    /// The largest holders of memory, a line each.
-    pub fn holders(&self, holders: &[(Option<SiteId>, Holding)], at: Nanos) -> Vec<Evidence> {
-        let line = |(site, holding): &(Option<SiteId>, Holding)| {
-            let site = self.site(*site).map_or("calls from an unknown place".into(), |site| site.to_string());
-            let (size, blocks, age) = (
-                bytes(holding.bytes),
-                count(holding.blocks, "block"),
-                duration(at.saturating_sub(holding.oldest)),
-            );
-            let doubt = perhaps_freed(holding.uncertain);
-            Evidence::new("held by", format!("{site}: {size} in {blocks}{doubt}, the oldest for {age}"))
-        };
-        holders.iter().take(LISTED).map(line).collect()
+        Item::ErrorCount(ErrorCount { function, result, times }) => line(
+            "error",
+            format!("{} returned {}, {}", function.name, error(function.api, *result), count(*times, "time")),
+        ),
+        Item::CrashedIn { tid, call } => {
+            line(&format!("thread {tid}"), format!("was in {}", call_name(call)))
+        }
+        Item::BusyCompiler(compiler) => line("child", format!("{compiler} is using a CPU")),
+        Item::Cgroup(cgroup) => line("cgroup", *cgroup),
+        Item::KernelStack(thread) if thread.kernel_stack.is_empty() => each("kernel stack", &thread.wchan),
+        Item::KernelStack(thread) => line("kernel stack", thread.kernel_stack.join(" < ")),
+        Item::KernelLog(log) => each("kernel log", *log),
+        Item::OpenGpuFiles(files) => line("holds open", files.join(", ")),
+        Item::PathCheck(check) => {
+            let length = duration(check.span.1.saturating_sub(check.span.0));
+            line(
+                "looked for",
+                format!("{}, {} times in {length}, sleeping in between", check.path, check.count),
+            )
+        }
+        Item::Loader(fault) => each("found", loader::evidence(fault)),
+        Item::Search(search) => {
+            let folders: Vec<_> = search.places.iter().map(|place| place.folder.as_str()).collect();
+            [line("searched", folders.join(", ")), each("similar", &search.relatives)].concat()
+        }
+        Item::FailedLoads => {
+            each("failed to load", process.failed_loads.iter().map(|(_, search)| &search.name))
+        }
+        Item::FailedOpens => each("failed to open", &process.failed_opens),
     }
 }
 
-/// What follows a size of which this much is older than a loss of events.
-pub fn perhaps_freed(uncertain: u64) -> String {
-    match uncertain {
-        0 => String::new(),
-        part => format!(" ({} of it may have been freed in lost events)", bytes(part)),
+fn line(label: &str, text: impl Into<String>) -> Vec<Evidence> {
+    vec![Evidence::new(label, text)]
+}
+
+fn each(label: &str, texts: impl IntoIterator<Item: Into<String>>) -> Vec<Evidence> {
+    texts.into_iter().map(|text| Evidence::new(label, text)).collect()
+}
+
+/// `cudaErrorIllegalAddress (700)`
+pub fn error_of(cx: &ProcessContext, call: &Call) -> String {
+    match call.outcome {
+        Outcome::Returned(result) => error(cx.function(call.function).api, result),
+        _ => "an error".into(),
     }
 }
 
-pub fn stream(handle: u64) -> String {
-    if handle <= 2 { handle.to_string() } else { format!("{handle:#x}") }
+/// `cuInit returned CUDA_ERROR_NO_DEVICE (100)`
+pub fn failed_call(cx: &ProcessContext, call: &Call) -> String {
+    format!("{} returned {}", cx.function(call.function).name, error_of(cx, call))
 }
 
-fn state(Seen { thread, watch }: Seen) -> String {
-    match (thread.state, &thread.wait, watch.cpu) {
-        (State::Running, _, Some(share)) if watch.is_busy() => {
-            format!("spinning at {:.0}% CPU", share * 100.0)
+fn doubt(cx: &ProcessContext, doubt: &Doubt) -> String {
+    let platform = cx.main_api().family().platform;
+    match doubt {
+        Doubt::MayBeLoop { snapshots } => format!(
+            "{snapshots} snapshots in a row had the thread in that call, but a loop that spends nearly all its time in \
+             the call looks the same; tracing the process, as root or with `--backend ptrace`, tells them apart"
+        ),
+        Doubt::OtherThreadsProgress => {
+            format!("other threads are still completing {platform} calls, so this wait may be intended")
         }
-        (State::Sleeping, Some(_), _) if thread.waits_for_gil() => "waiting for Python's GIL".into(),
-        (State::Sleeping, Some(wait), _) => format!("asleep in {wait}"),
-        (State::Uninterruptible, Some(wait), _) => format!("in uninterruptible sleep in {wait}"),
-        (state, ..) => state.to_string(),
+        Doubt::LaunchedSince => {
+            "the process has launched other work since, which may be what does not finish".into()
+        }
+        Doubt::StackUnread => {
+            format!(
+                "the thread's stack could not be read, so this wait may be inside {}",
+                a_call(cx.main_api())
+            )
+        }
+        Doubt::MayCallUnseen => {
+            format!(
+                "the thread wakes now and then, and without probes it is not known whether it then calls {platform}"
+            )
+        }
+        Doubt::MaySetEvent(sign) => format!("the process may yet set the event: {}", progress(sign)),
+        Doubt::ParentMayBeJob => {
+            "this is a forked worker whose parent is process 1; if process 1 is the job itself, \
+                                  as in a container, the worker is no orphan"
+                .into()
+        }
+        Doubt::ChainTooLong => {
+            "too many threads wait for each other to follow them all; some may be working".into()
+        }
     }
+}
+
+/// The memory held, the last launch and the GPU's state, around a stall that began at `since`.
+fn background(cx: &ProcessContext, since: Instant) -> Vec<Evidence> {
+    let when = |time: Nanos| match since.0.checked_sub(time) {
+        Some(..MILLISECOND) => "just before the stall".into(),
+        Some(gap) => format!("{} before the stall", duration(gap)),
+        None => format!("{} ago", duration(cx.age(time))),
+    };
+    let mut lines = Vec::new();
+    if let Some(last) = &cx.process.ledger.last {
+        let (held, size, site) = (memory::held(cx), bytes(last.bytes), at_site(cx, last.site));
+        lines.push(Evidence::new(
+            "allocated",
+            format!("{held}; the last was {size}, {}{site}", when(last.time)),
+        ));
+    }
+    if let Some(last) = &cx.process.streams.last_launch {
+        let (launches, name) = (count(cx.process.streams.launches, "launch"), work_name(cx, last));
+        lines.push(Evidence::new(
+            "launched",
+            format!("{launches} in all; the last was {name}, {}", when(last.time)),
+        ));
+    } else if cx.saw_everything() {
+        lines.push(Evidence::new("launched", "nothing"));
+    }
+    lines.extend(memory::gpus(cx));
+    lines
+}
+
+fn polling(cx: &ProcessContext, tid: Tid, poll: &Poll) -> Vec<Evidence> {
+    let call = signature(&cx.timeline.dictionary, cx.function(poll.function), &poll.args, None);
+    let place = cx.thread_since(tid, poll.since).and_then(|view| view.stack()?.user_frame());
+    let first = line(&format!("thread {tid}"), format!("{call}, not ready {} times in a row", poll.count));
+    [first, each("at", place.map(ToString::to_string))].concat()
+}
+
+fn pending_operation(cx: &ProcessContext, operation: OperationRef, later: usize) -> Option<String> {
+    let OperationRef { communicator, lane, sequence } = operation;
+    let communicator = cx.process.collectives.communicators.get(&communicator)?;
+    let args = communicator.operation(lane, sequence).and_then(|operation| operation.shape);
+    let name = match lane {
+        Lane::Join => "the set-up".into(),
+        Lane::Leave => "the teardown".into(),
+        _ => operation_name(OperationName::new(lane, communicator.is_counted.then_some(sequence), args)),
+    };
+    let mut text = format!("{name} of communicator {:#x}", communicator.id.unwrap_or(communicator.handle));
+    if let Some((rank, size)) = communicator.rank.zip(communicator.size) {
+        text += &format!(", as rank {rank} of {size}");
+    }
+    if let Some(args) = args.filter(|args| args.kind.is_some()) {
+        text += &format!(": {}", operation_args(args));
+    }
+    if later > 0 {
+        text += &format!(", and {later} more after it");
+    }
+    Some(text)
 }

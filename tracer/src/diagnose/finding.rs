@@ -1,64 +1,18 @@
-//! What a rule concludes.
+//! A conclusion, in words.
 
+use cuspy_analysis::diagnosis::Conclusion;
 use serde::{Serialize, Serializer};
 
+use super::{Confidence, Verdict};
 use crate::event::Nanos;
 
-/// The state of a process, in a word.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
-#[serde(rename_all = "snake_case")]
-pub enum Verdict {
-    /// It has made no progress for at least the stall threshold.
-    Blocked,
-    /// Its threads are proven to wait for each other.
-    Deadlocked,
-    /// It keeps making calls that get it nowhere.
-    Livelocked,
-    /// It has met an error that it did not get past.
-    Failing,
-    /// It is getting on.
-    Progressing,
-    /// It is building device code.
-    Compiling,
-    /// It waits for something to do.
-    Idle,
-    /// It has ended.
-    Finished,
-    /// The evidence does not tell.
-    Unknown,
-}
-
-impl Verdict {
-    /// Whether something is wrong.
-    pub fn is_trouble(self) -> bool {
-        matches!(self, Verdict::Blocked | Verdict::Deadlocked | Verdict::Livelocked | Verdict::Failing)
-    }
-
-    pub(super) fn rank(self) -> u8 {
-        match self {
-            _ if self.is_trouble() => 0,
-            Verdict::Unknown => 1,
-            _ => 2,
-        }
-    }
-}
-
-/// How far the evidence goes.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]
-#[serde(rename_all = "snake_case")]
-pub enum Confidence {
-    /// It fits, and so would something else.
-    Possible,
-    /// Other explanations are rare.
-    Likely,
-    /// There is no other explanation.
-    Proven,
-}
+/// The next step of a finding that needs none.
+pub const NOTHING_TO_DO: &str = "nothing needs doing";
 
 /// One thing that a person can check. In JSON it is the string `label: text`.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Evidence {
-    /// What it is about.
+    /// What the line is about.
     pub label: String,
     /// What was seen.
     pub text: String,
@@ -83,7 +37,7 @@ pub struct Finding {
     pub cause: &'static str,
     /// The conclusion in a sentence.
     pub summary: String,
-    /// What it rests on.
+    /// What the conclusion rests on.
     pub evidence: Vec<Evidence>,
     /// What to do.
     pub next_step: String,
@@ -91,53 +45,49 @@ pub struct Finding {
     pub observed_ns: Nanos,
     /// How sure the cause is.
     pub confidence: Confidence,
-    /// What it makes of the process. A remark has none.
+    /// The state that the finding gives the process. A remark has none.
     #[serde(skip)]
     pub verdict: Option<Verdict>,
     /// Whether the state began before it was first seen, so that `observed_ns` is a lower bound.
     #[serde(skip)]
     pub began_earlier: bool,
-    /// Whether it stands in for a stall that snapshots have yet to explain.
+    /// Whether the finding stands in for a stall that snapshots have yet to explain.
     #[serde(skip)]
     pub(super) awaits_evidence: bool,
 }
 
+/// What a finding says, and what to do about it.
+#[derive(Clone)]
+pub(super) struct Advice {
+    pub summary: String,
+    pub next_step: String,
+}
+
+impl Advice {
+    pub fn new(summary: impl Into<String>, next_step: impl Into<String>) -> Self {
+        Advice { summary: summary.into(), next_step: next_step.into() }
+    }
+}
+
 impl Finding {
-    pub(super) fn new(
-        verdict: impl Into<Option<Verdict>>,
-        cause: &'static str,
-        confidence: Confidence,
-        summary: impl Into<String>,
-    ) -> Self {
-        let (summary, verdict) = (summary.into(), verdict.into());
-        let next_step = "nothing needs doing".into();
+    pub(super) fn new(conclusion: Conclusion, advice: Advice, evidence: Vec<Evidence>) -> Self {
+        let Conclusion { verdict, cause, confidence, observed_ns, began_earlier, awaits_evidence, .. } =
+            conclusion;
+        let (Advice { summary, next_step }, cause) = (advice, cause.id());
         Finding {
             cause,
             summary,
-            evidence: Vec::new(),
+            evidence,
             next_step,
-            observed_ns: 0,
+            observed_ns,
             confidence,
             verdict,
-            began_earlier: false,
-            awaits_evidence: false,
+            began_earlier,
+            awaits_evidence,
         }
     }
 
-    pub(super) fn lasting(self, observed_ns: Nanos, began_earlier: bool) -> Self {
-        Finding { observed_ns, began_earlier, ..self }
-    }
-
-    pub(super) fn with(mut self, evidence: impl IntoIterator<Item = Evidence>) -> Self {
-        self.evidence.extend(evidence);
-        self
-    }
-
-    pub(super) fn noting(self, label: &str, text: impl Into<String>) -> Self {
-        self.with([Evidence::new(label, text)])
-    }
-
-    pub(super) fn next(self, next_step: impl Into<String>) -> Self {
-        Finding { next_step: next_step.into(), ..self }
+    pub(super) fn advice(&self) -> Advice {
+        Advice::new(&self.summary, &self.next_step)
     }
 }

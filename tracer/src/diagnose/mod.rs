@@ -1,35 +1,33 @@
-//! The verdict: a pure function of the timeline, so that it is the same live and from a file.
+//! The verdict, in words. [`cuspy_analysis::diagnosis`] decides everything, and this module only describes the result.
 
+mod advice;
 mod blind;
-mod case;
-mod collective;
+mod builder;
 mod evidence;
 mod finding;
-mod gpu;
-mod graph;
-mod host;
 mod in_flight;
-mod inquiry;
 mod job;
-mod rules;
+mod memory;
+mod phrases;
+mod threads;
 
+use cuspy_analysis::diagnosis::{self as analysis, Cause, Conclusion};
+use cuspy_format::Pid;
 use serde::Serialize;
 
-pub use blind::{BLIND_SPOTS, Blind};
-pub use finding::{Confidence, Evidence, Finding, Verdict};
+pub use blind::{Blind, blind_spots};
+pub use builder::DiagnosisBuilder;
+#[doc(hidden)]
+pub use builder::DiagnosisBuilder as Inquiry;
+pub use cuspy_analysis::diagnosis::{BLIND_SPOTS, CAUSES, Confidence, Verdict};
+pub(crate) use finding::NOTHING_TO_DO;
+pub use finding::{Evidence, Finding};
 pub use in_flight::{LongestCall, longest_call};
-pub use inquiry::Inquiry;
 pub use job::{Group, Job};
-pub use rules::CAUSES;
 
-use self::case::Case;
 use crate::event::Nanos;
 use crate::job::Placement;
-use crate::snapshot::{Part, Reason};
 use crate::timeline::Timeline;
-
-/// Fewer snapshots than this show too little to stop watching, however long they took.
-const FEWEST_SNAPSHOTS: u64 = 5;
 
 /// What `why` says. Serialised, it is the output of `why --json`.
 #[derive(Clone, Debug, Serialize)]
@@ -89,15 +87,8 @@ pub struct Report {
     pub is_odd: bool,
 }
 
-impl Report {
-    fn replace_first(&mut self, finding: Finding) {
-        self.verdict = finding.verdict.unwrap_or(Verdict::Unknown);
-        self.findings[0] = finding;
-    }
-}
-
 impl Diagnosis {
-    /// 3 if any process is in trouble, else 4 if there is one or none about which cuspy cannot tell, else 0.
+    /// 3 if any process is in trouble, else 4 if some verdict is unknown or no process was found, else 0.
     pub fn exit_code(&self) -> u8 {
         match self.processes.first().map(|worst| worst.verdict) {
             Some(verdict) if verdict.is_trouble() => 3,
@@ -109,47 +100,21 @@ impl Diagnosis {
 
 /// Judges every process as of `timeline.now`, and the jobs that they make up.
 pub fn diagnose(timeline: &Timeline, stall: Nanos) -> Diagnosis {
-    let mut inquiry = Inquiry::default();
-    inquiry.add(timeline, stall, Placement { offset_ns: 0, uncertainty_ns: Some(0) }, None);
-    inquiry.conclude()
+    let mut builder = DiagnosisBuilder::default();
+    builder.add(timeline, stall, Placement { offset_ns: 0, uncertainty_ns: Some(0) }, None);
+    builder.conclude()
 }
 
-/// Whether watching a running process any longer could change what `why` says about it.
+/// Whether watching a running process any longer would leave what `why` says about it unchanged.
 pub fn is_settled(timeline: &Timeline, report: &Report, stall: Nanos) -> bool {
-    let Some(process) = timeline.process(report.pid).filter(|_| !report.exited) else { return true };
-    let (case, cause) = (Case::new(timeline, process, stall), report.findings[0].cause);
-    let watched = case.snapshot_time().saturating_sub(process.sighted_since.max(process.observed.first_time));
-    match report.verdict {
-        // A call from before the attach may be the one that hangs, however busy other threads are.
-        Verdict::Progressing
-            if process.streams.last_progress.is_some() && process.observed.latest.is_some() =>
-        {
-            watched >= stall || case.open_calls().iter().all(|call| call.frame.is_some())
-        }
-        Verdict::Unknown if cause == rules::NO_ACCESS => true,
-        Verdict::Unknown if cause == rules::TOO_SHORT && !case.is_being_probed() => {
-            watched >= 2 * stall
-                && case.process.observed.count >= FEWEST_SNAPSHOTS
-                && !awaits_evidence(report)
-        }
-        verdict if verdict.is_trouble() => true,
-        _ if case.is_being_probed() => false,
-        // The first reading of a program's symbols can take several snapshots.
-        _ if case
-            .snapshot()
-            .is_some_and(|snapshot| snapshot.why_unread(Part::NativeStacks) == Some(&Reason::TimedOut)) =>
-        {
-            false
-        }
-        _ => {
-            watched >= stall
-                && case.process.observed.count >= FEWEST_SNAPSHOTS
-                && !rules::may_look_for_a_file(&case)
-        }
-    }
+    let finding = &report.findings[0];
+    let Some(cause) = Cause::from_id(finding.cause).filter(|_| !report.exited) else { return true };
+    let mut conclusion = Conclusion::new(report.verdict, cause, finding.confidence);
+    conclusion.awaits_evidence = finding.awaits_evidence;
+    analysis::is_settled(timeline, Pid(report.pid), &conclusion, stall)
 }
 
-/// Whether the process has stalled, and the verdict waits for snapshots to say why. That does not last.
+/// Whether the process has stalled, and the verdict waits for snapshots to say why. The wait is bounded.
 pub fn awaits_evidence(report: &Report) -> bool {
     report.findings[0].awaits_evidence
 }

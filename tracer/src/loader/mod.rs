@@ -11,25 +11,18 @@ mod problem;
 mod root;
 mod search;
 mod setup;
-mod versions;
 mod view;
 mod x86_64;
 
+use cuspy_analysis::loader::{
+    CONTROL_NODE, DRIVER, UNVERSIONED_DRIVER, UVM_NODE, WSL_NODE, is_gpu_node, versions,
+};
+
 use crate::text::file_name;
+pub use cuspy_analysis::loader::Cause;
 pub use cuspy_format::loader::*;
 pub use explain::explain;
-pub(crate) use explain::{describe, predictions};
+pub(crate) use explain::{advice, describe, evidence, predictions};
 pub use library::is_gpu_library;
-pub use problem::{Cause, Problem};
+pub use problem::Problem;
 pub use view::View;
-
-const DRIVER: &str = "libcuda.so.1";
-const UNVERSIONED_DRIVER: &str = "libcuda.so";
-const CONTROL_NODE: &str = "/dev/nvidiactl";
-const UVM_NODE: &str = "/dev/nvidia-uvm";
-const WSL_NODE: &str = "/dev/dxg";
-
-/// Whether `path` is `/dev/nvidia0` or one of its siblings, of which there is one for each GPU.
-fn is_gpu_node(path: &str) -> bool {
-    path.strip_prefix("/dev/nvidia").is_some_and(|minor| minor.parse::<u8>().is_ok())
-}

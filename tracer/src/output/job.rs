@@ -30,18 +30,19 @@ pub fn render(
     job.finding.evidence.iter().for_each(|line| row(&mut text, &line.label, &line.text, style));
     verdict::conclude(&mut text, job.verdict, &job.finding, style);
 
-    // With nobody to point at, the first of each group stands for it.
+    // If no rank is blamed, the first rank of each group stands for its group.
     let has_odd = members.iter().any(|report| report.is_odd);
-    let is_telling = |report: &Report| {
+    let is_worth_showing = |report: &Report| {
         let is_unwell = report.verdict.is_trouble() || report.verdict == Verdict::Unknown;
         let leads_group = || job.groups.iter().any(|group| group.pids.first() == Some(&report.pid));
         report.is_odd
             || !has_odd && is_unwell && leads_group()
             || report.verdict.is_trouble() && !job.explains(report)
     };
-    let in_full = members.iter().filter(|report| shows_all || is_telling(report));
+    let in_full = members.iter().filter(|report| shows_all || is_worth_showing(report));
     for report in in_full.take(if shows_all { usize::MAX } else { MAX_IN_FULL }) {
         text.push('\n');
+        // A sentence that the job's conclusion has just printed is not printed again.
         let (own, jobs) = (&report.findings[0].summary, &job.finding.summary);
         text += &verdict::findings(report, style, !own.ends_with(jobs) && !jobs.ends_with(own));
         text += &verdict::threads_if_unwell(report, style, threads);

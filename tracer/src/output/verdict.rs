@@ -1,13 +1,18 @@
 //! A diagnosis as a person reads it: the verdict first, then what it rests on, then what to do.
 
+use cuspy_analysis::diagnosis::Cause;
+
 use super::job;
-use crate::diagnose::{Blind, Confidence, Diagnosis, Finding, Report, Verdict};
+use super::wrap::wrap;
+use crate::diagnose::{Blind, Confidence, Diagnosis, Finding, NOTHING_TO_DO, Report, Verdict};
 use crate::snapshot::{self, View};
 use crate::text::clean;
 use crate::timeline::Timeline;
 use crate::units::{bytes, duration};
 
 const LABEL_WIDTH: usize = 15;
+/// The text beside a label gets this many columns, however narrow the terminal is.
+const NARROWEST_TEXT: usize = 30;
 
 /// How to print.
 #[derive(Clone, Copy, Debug)]
@@ -22,7 +27,7 @@ pub struct Style {
 
 /// A verdict as JSON spells it.
 pub fn word(verdict: Verdict) -> String {
-    format!("{verdict:?}").to_lowercase()
+    crate::text::word(verdict)
 }
 
 /// The whole diagnosis.
@@ -30,7 +35,7 @@ pub fn render(diagnosis: &Diagnosis, timeline: &Timeline, style: Style) -> Strin
     render_with(diagnosis, style, &|report| threads(report, timeline, style))
 }
 
-/// The same for several traces, given what [`threads`] made of each process.
+/// The diagnosis of several traces. `threads` gives the text that [`threads`] made for a process.
 pub fn render_with(diagnosis: &Diagnosis, style: Style, threads: &dyn Fn(&Report) -> String) -> String {
     let mut blocks = Vec::new();
     let mut shown_jobs = Vec::new();
@@ -52,7 +57,7 @@ pub fn render_with(diagnosis: &Diagnosis, style: Style, threads: &dyn Fn(&Report
     blocks.join("\n")
 }
 
-/// What the ranks of a job all have is said once.
+/// A blind spot that many processes or traces share is shown once.
 fn blind_spots(diagnosis: &Diagnosis, style: Style) -> String {
     let mut alike: Vec<Vec<&Blind>> = Vec::new();
     for spot in &diagnosis.blind_spots {
@@ -83,7 +88,7 @@ pub fn render_process(report: &Report, timeline: &Timeline, style: Style) -> Str
         + &threads_if_unwell(report, style, &|report| threads(report, timeline, style))
 }
 
-/// The headline and the findings. A conclusion that has been given already can be left out.
+/// The headline and the findings. Without `concludes`, the cause and the next step are left out.
 pub(super) fn findings(report: &Report, style: Style, concludes: bool) -> String {
     let mut text = headline(report, style) + "\n";
     let first = &report.findings[0];
@@ -110,7 +115,7 @@ pub(super) fn conclude(text: &mut String, verdict: Verdict, finding: &Finding, s
 }
 
 fn next_step(text: &mut String, finding: &Finding, style: Style) {
-    if finding.next_step != "nothing needs doing" {
+    if finding.next_step != NOTHING_TO_DO {
         row(text, "next", &finding.next_step, style);
     }
 }
@@ -131,7 +136,7 @@ pub fn threads(report: &Report, timeline: &Timeline, style: Style) -> String {
     else {
         return String::new();
     };
-    // One from before the trouble shows where the threads were, and not where they are.
+    // A snapshot from before the trouble shows where the threads were, and not where they are.
     let began =
         timeline.now.saturating_sub(report.findings[0].observed_ns).min(process.last_activity.unwrap_or(0));
     let latest =
@@ -146,7 +151,7 @@ pub fn threads(report: &Report, timeline: &Timeline, style: Style) -> String {
 
 fn conclusion_label(verdict: Verdict, finding: &Finding) -> &'static str {
     match finding.confidence {
-        Confidence::Possible if verdict == Verdict::Unknown && finding.cause != "too-short" => {
+        Confidence::Possible if verdict == Verdict::Unknown && finding.cause != Cause::TooShort.id() => {
             "possible cause"
         }
         _ if !verdict.is_trouble() => "because",
@@ -212,20 +217,10 @@ fn headline(report: &Report, style: Style) -> String {
 /// A label and its text, which is made safe to print and wrapped.
 pub(crate) fn row(out: &mut String, label: &str, text: &str, style: Style) {
     let (label, text) = (clean(label), clean(text));
-    let room = style.width.map_or(usize::MAX, |width| width.saturating_sub(LABEL_WIDTH + 3).max(30));
-    *out += &format!("  {label:LABEL_WIDTH$} ");
-    let mut used = 0;
-    for word in text.split(' ') {
-        let len = word.chars().count();
-        if used > 0 && used + 1 + len > room {
-            *out += &format!("\n{:1$}", "", LABEL_WIDTH + 3);
-            used = 0;
-        } else if used > 0 {
-            out.push(' ');
-            used += 1;
-        }
-        *out += word;
-        used += len;
-    }
-    out.push('\n');
+    let (first, indent) = (format!("  {label:LABEL_WIDTH$} "), " ".repeat(LABEL_WIDTH + 3));
+    let lines = match style.width {
+        Some(width) => wrap(&text, width.max(indent.len() + NARROWEST_TEXT), &first, &indent),
+        None => vec![first + &text],
+    };
+    *out += &(lines.join("\n") + "\n");
 }

@@ -6,7 +6,7 @@ use cuspy_format::Instant;
 use super::{
     Advice, CallRow, CopyRow, ErrorRow, Filter, GapRow, KernelRow, MemoryRow, Report, UnfinishedRow, wording,
 };
-use crate::diagnose::{Blind, diagnose};
+use crate::diagnose::{Blind, blind_spots};
 use crate::event::{Event, Fact, Header};
 use crate::job::Placement;
 use crate::timeline::Timeline;
@@ -44,7 +44,7 @@ impl Fold {
     fn add_blind_spots(&mut self, timeline: &Timeline) {
         let is_selected = |pid| timeline.process(pid).is_none_or(|it| self.sums.filter().takes_process(it));
         let on_shared_clock = |time| self.sums.on_shared_clock(Instant(time)).0;
-        let spots = diagnose(timeline, timeline.header.stall_ns).blind_spots;
+        let spots = blind_spots(timeline, timeline.header.stall_ns);
         for spot in spots.into_iter().filter(|spot| spot.pid.is_none_or(is_selected)) {
             if self.blind_spots.len() < MAX_BLIND_SPOTS {
                 let (from_ns, until_ns) =

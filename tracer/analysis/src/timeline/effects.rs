@@ -60,6 +60,9 @@ impl Process {
         stall: Nanos,
     ) {
         let achieved = match call.outcome {
+            // A wait whose loop jumps back to its function's first instruction is entered again and again, and
+            // none of those entries has returned.
+            Outcome::Unprobed if !call.counted => false,
             Outcome::Returned(0) | Outcome::Unprobed if function.api == Api::OpenCl && !self.entry_only => {
                 call.counted && self.follow_opencl(call, function, marks)
             }
@@ -74,6 +77,10 @@ impl Process {
             Outcome::Unprobed if launches(function.op) => {
                 self.streams.last_progress = Some(call.end);
                 true
+            }
+            // The entry of a wait shows nothing of the kind, since the wait may never end.
+            Outcome::Unprobed if matches!(function.op, Op::SyncDevice | Op::SyncStream | Op::SyncEvent) => {
+                false
             }
             Outcome::Unprobed => is_activity(function.op),
             Outcome::Abandoned | Outcome::Unfinished => false,

@@ -1,166 +1,137 @@
-//! The verdict on a job of many ranks, from what each of its processes shows, and what that means for theirs.
+//! A job's verdict, in words.
 
-mod gather;
-mod groups;
-mod meeting;
-mod member;
-mod rules;
-mod scene;
-#[cfg(test)]
-mod tests;
+mod advice;
+mod evidence;
 
-use std::collections::BTreeSet;
-
+use cuspy_analysis::diagnosis::job::{self as analysis, Activity, RankState};
+use cuspy_analysis::diagnosis::{Cause, JobVerdict};
 use serde::Serialize;
 
-pub use groups::Group;
-pub(super) use member::Member;
-
-use self::rules::Ruling;
-use self::scene::Scene;
-use super::rules::{COLLECTIVE_WAIT, WAITS_FOR_RANK};
+use super::phrases::{call_name, how_it_ended, operation_name, thread_state};
 use super::{Finding, Report, Verdict};
 use crate::event::Nanos;
+
+/// How many processes without a rank a line names, and how many suspects get a line each.
+const LISTED: usize = 4;
 
 /// The verdict on a job.
 #[derive(Clone, Debug, Serialize)]
 pub struct Job {
-    /// Its state, in a word.
+    /// The job's state, in a word.
     pub verdict: Verdict,
-    /// What that rests on.
+    /// What the verdict rests on.
     #[serde(flatten)]
     pub finding: Finding,
-    /// How many ranks it has, if that is known.
+    /// How many ranks the job has, if that is known.
     pub size: Option<u32>,
     /// The ranks that the finding points at.
     pub odd_ranks: Vec<u32>,
-    /// The ranks that were seen, with those that do the same together. The odd ones come first.
+    /// The ranks that were seen, grouped by what they do. The odd ones come first.
     pub groups: Vec<Group>,
     /// The ranks that no trace holds.
     pub ranks_not_seen: Vec<u32>,
-    /// The hosts of those that were seen.
+    /// The hosts of the ranks that were seen.
     pub hosts: Vec<String>,
     /// How far the times of two ranks may be wrong against each other, if that is known.
     pub clock_uncertainty_ns: Option<Nanos>,
 }
 
+/// Some ranks of a job.
+#[derive(Clone, Debug, Serialize)]
+pub struct Group {
+    /// Their ranks, as far as those are known.
+    pub ranks: Vec<u32>,
+    /// Their processes.
+    pub pids: Vec<u32>,
+    /// Whether the job's finding points at them.
+    pub odd: bool,
+    /// What the first of them does, and where.
+    pub state: String,
+    /// `ranks 0, 1, 3`
+    #[serde(skip)]
+    pub title: String,
+}
+
 impl Job {
-    /// Whether its finding says what is wrong with one of its processes.
+    /// Whether the job's finding says what is wrong with one of its processes.
     pub fn explains(&self, report: &Report) -> bool {
-        let cause = report.findings[0].cause;
-        report.is_odd || [self.finding.cause, WAITS_FOR_RANK, COLLECTIVE_WAIT].contains(&cause)
+        let shared = [self.finding.cause, Cause::WaitsForRank.id(), Cause::CollectiveWait.id()];
+        report.is_odd || shared.contains(&report.findings[0].cause)
     }
 }
 
-/// Judges the jobs that `members` make up, worst first, and brings their `reports` into line.
-pub(super) fn judge(members: Vec<Member>, reports: &mut [Report]) -> Vec<Job> {
-    let mut jobs = Vec::new();
-    for members in gather::gather(members) {
-        let scene = Scene::new(&members);
-        if members.len() == 1 && (scene.stalled.is_empty() || scene.not_seen.is_empty()) {
-            continue;
+/// Puts one job into words.
+pub(super) struct JobWords<'a> {
+    pub job: &'a JobVerdict,
+    /// The words for each process alone, by the index of its verdict.
+    pub processes: &'a [super::builder::ProcessWords],
+}
+
+impl JobWords<'_> {
+    pub fn describe(&self) -> Job {
+        let job = self.job;
+        let evidence = job.evidence.iter().flat_map(|evidence| self.evidence(evidence)).collect();
+        Job {
+            verdict: job.conclusion.state(),
+            finding: Finding::new(job.conclusion, self.advice(), evidence),
+            size: job.size,
+            odd_ranks: job.odd_ranks.clone(),
+            groups: job.groups.iter().map(|group| self.group(group)).collect(),
+            ranks_not_seen: job.ranks_not_seen.clone(),
+            hosts: job.hosts.clone(),
+            clock_uncertainty_ns: job.clock_uncertainty_ns,
         }
-        for &index in scene.stalled.iter().filter(|&&index| scene.is_stuck_alone(index)) {
-            if let Some(own) = &members[index].without_peers {
-                reports[members[index].report].replace_first(own.clone());
+    }
+
+    fn group(&self, group: &analysis::Group) -> Group {
+        let members = || group.members.iter().map(|&index| &self.job.members[index]);
+        let state = match group.state {
+            RankState::NotTraced => "not known: the trace ends before the stall".into(),
+            RankState::Exited(status) => how_it_ended(status),
+            RankState::Compiling => "compiling".into(),
+            RankState::Progressing => "making progress".into(),
+            RankState::Still { awaited } => {
+                let first = &self.job.members[group.members[0]];
+                let mut state = match &first.activity {
+                    Activity::InCall(call) => format!("in {}", call_name(call)),
+                    Activity::OnHost(state) => thread_state(state),
+                    Activity::InNoCall(api) => format!("in no {} call", api.family().platform),
+                };
+                if let Some(frame) = &first.user_frame {
+                    state += &format!(", at {frame}");
+                }
+                if let Some(operation) = awaited {
+                    state += &format!("; waiting for {}", operation_name(operation));
+                }
+                state
             }
-        }
-        let ruling = match rules::apply(&scene) {
-            Some(ruling) => {
-                revise(&scene, &ruling, reports);
-                ruling
-            }
-            None => by_worst_member(&scene, reports),
         };
-        for (index, member) in members.iter().enumerate() {
-            let report = &mut reports[member.report];
-            (report.rank, report.is_odd) = (member.rank.map(|rank| rank.rank), ruling.odd.contains(&index));
+        Group {
+            ranks: members().filter_map(|member| member.rank_number()).collect(),
+            pids: members().map(|member| member.pid.0).collect(),
+            odd: group.is_odd,
+            state,
+            title: self.who(group.members.iter().copied()),
         }
-        let odd = ruling.odd.iter().filter_map(|&index| Some(members[index].rank?.rank));
-        let job = Job {
-            verdict: ruling.finding.verdict.unwrap_or(Verdict::Unknown),
-            size: scene.size,
-            odd_ranks: odd.chain(ruling.vanished).collect::<BTreeSet<_>>().into_iter().collect(),
-            groups: groups::group(&scene, &ruling.odd),
-            hosts: members.iter().map(|it| it.host.clone()).collect::<BTreeSet<_>>().into_iter().collect(),
-            clock_uncertainty_ns: scene.uncertainty,
-            ranks_not_seen: scene.not_seen,
-            finding: ruling.finding,
-        };
-        jobs.push((job, members.iter().map(|member| member.report).collect::<Vec<_>>()));
     }
-    jobs.sort_by_key(|(job, members)| (job.verdict.rank(), members.iter().map(|&it| reports[it].pid).min()));
-    for (index, (_, members)) in jobs.iter().enumerate() {
-        members.iter().for_each(|&member| reports[member].job = Some(index));
-    }
-    jobs.into_iter().map(|(job, _)| job).collect()
-}
 
-/// Gives the odd ranks the blame, and takes it from those that only wait for them.
-fn revise(scene: &Scene, Ruling { finding, odd, vanished }: &Ruling, reports: &mut [Report]) {
-    let is_trouble = finding.verdict.is_some_and(Verdict::is_trouble);
-    let has_culprit = !odd.is_empty() || !vanished.is_empty();
-    if scene.members.len() == 1 && !has_culprit {
-        return;
+    /// `ranks 0, 1, 3`, or the processes' names if they have no rank.
+    fn who(&self, members: impl IntoIterator<Item = usize>) -> String {
+        let members = members.into_iter().map(|index| &self.job.members[index]);
+        let (ranked, unranked): (Vec<_>, Vec<_>) = members.partition(|member| member.rank.is_some());
+        let mut parts = Vec::new();
+        if !ranked.is_empty() {
+            parts.push(crate::job::ranks(ranked.iter().filter_map(|member| member.rank_number())));
+        }
+        parts.extend(unranked.iter().take(LISTED).map(|member| member.peer.to_string()));
+        if unranked.len() > LISTED {
+            parts.push(format!("{} more", unranked.len() - LISTED));
+        }
+        parts.join(", ")
     }
-    let leads = scene.leading_to(odd);
-    for (index, member) in scene.members.iter().enumerate() {
-        let report = &mut reports[member.report];
-        let own = &report.findings[0];
-        let shared = Finding { evidence: own.evidence.clone(), ..finding.clone() };
-        if odd.contains(&index) {
-            if is_trouble {
-                accuse(scene, index, report, shared);
-            } else if report.verdict == Verdict::Unknown && finding.verdict != Some(Verdict::Unknown) {
-                // A slow rank is often in a pause that is too short to judge.
-                report.replace_first(shared);
-            }
-            continue;
-        }
-        let is_held_up =
-            scene.is_waiting(index) && (leads[index] || odd.is_empty() && !scene.is_stuck_alone(index));
-        // Its own wait may still be too short to be trouble.
-        if !is_held_up || is_trouble && !member.is_stalled() {
-            continue;
-        }
-        let mut shared = shared.lasting(own.observed_ns, own.began_earlier);
-        if is_trouble && has_culprit {
-            (shared.cause, shared.summary) = (WAITS_FOR_RANK, format!("it only waits: {}", finding.summary));
-        }
-        report.replace_first(shared);
-    }
-}
 
-/// A trouble of the rank's own says more about it than the job's finding, which then becomes a remark.
-fn accuse(scene: &Scene, index: usize, report: &mut Report, finding: Finding) {
-    let member = &scene.members[index];
-    let is_dead = member.exit.is_some() && (scene.is_gone(index) || scene.stalled.is_empty());
-    let waits_for_peers =
-        member.wait.as_ref().is_some_and(|wait| wait.is_leaving || !scene.is_stuck_alone(index));
-    if report.verdict == Verdict::Failing || report.verdict.is_trouble() && !is_dead && !waits_for_peers {
-        report.findings.insert(1, Finding { verdict: None, evidence: Vec::new(), ..finding });
-    } else {
-        report.replace_first(Finding {
-            verdict: is_dead.then_some(Verdict::Failing).or(finding.verdict),
-            ..finding
-        });
+    /// `ncclAllReduce #4`
+    fn operation(&self, collective: usize) -> String {
+        operation_name(self.job.collectives[collective].name)
     }
-}
-
-/// Nothing ties the ranks' states together, so the job is as well as its worst rank.
-fn by_worst_member(scene: &Scene, reports: &[Report]) -> Ruling {
-    let report = |index: usize| &reports[scene.members[index].report];
-    let all = || 0..scene.members.len();
-    // A job runs for as long as any rank does.
-    let worst =
-        all().min_by_key(|&index| (report(index).verdict.rank(), report(index).verdict == Verdict::Finished));
-    let own = &report(worst.unwrap_or(0)).findings[0];
-    let alike: Vec<_> = all().filter(|&index| report(index).findings[0].cause == own.cause).collect();
-    let summary = match alike[..] {
-        [only] => format!("{}: {}", scene.who([only]), own.summary),
-        _ => format!("{}, and {} more like it: {}", scene.who(worst), alike.len() - 1, own.summary),
-    };
-    let stands_out = own.verdict.is_some_and(Verdict::is_trouble) && alike.len() < scene.members.len();
-    let finding = Finding { summary, evidence: Vec::new(), ..own.clone() };
-    Ruling { finding, odd: if stands_out { alike } else { Vec::new() }, vanished: Vec::new() }
 }

@@ -1,9 +1,13 @@
 //! The facts of a [`Setup`] as lines of evidence.
 
-use crate::loader::versions::cuda_release;
 use crate::loader::{Flaw, Library, Node, Search, Setup, Source, WSL_NODE};
 
 const MAX_FOLDERS_SHOWN: usize = 12;
+
+/// 12090 is `12.9`.
+pub(super) fn cuda_release(version: u32) -> String {
+    format!("{}.{}", version / 1000, version % 1000 / 10)
+}
 
 pub(crate) fn library(library: &Library) -> String {
     let mut line = library.path.clone();

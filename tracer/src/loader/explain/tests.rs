@@ -1,5 +1,5 @@
 use super::*;
-use crate::loader::{KernelModule, Node, PciDevice, Runtime, versions};
+use crate::loader::{DRIVER, KernelModule, Library, Node, PciDevice, Runtime, UNVERSIONED_DRIVER, versions};
 
 fn driver(folder: &str, version: &str) -> Library {
     Library {

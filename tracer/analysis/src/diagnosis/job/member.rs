@@ -1,0 +1,324 @@
+//! What a job's verdict needs to know of one process. It outlives the timeline, so that any number of traces can be
+//! judged together.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
+
+use cuspy_format::catalogue::Api;
+use cuspy_format::event::{Ending, Nanos};
+use cuspy_format::rank::Rank;
+use cuspy_format::recording::Blindness;
+use cuspy_format::snapshot::{Origin, Peer, Stack, StackFrame};
+use cuspy_format::{Instant, Pid};
+
+use crate::diagnosis::libraries::SPINNING_LIBRARIES;
+use crate::diagnosis::model::{CallName, CollectiveWait, ProcessContext, Progress, ThreadState};
+use crate::diagnosis::{Cause, Conclusion, ExitStatus, ProcessFindings, Verdict};
+use crate::placement::Placement;
+use crate::timeline::{BlindSpot, Communicator, Lane, OperationRef, Process, Wanted};
+
+/// The variables that say how many ranks a host has.
+const LOCAL_SIZES: [&str; 3] = ["OMPI_COMM_WORLD_LOCAL_SIZE", "MPI_LOCALNRANKS", "LOCAL_WORLD_SIZE"];
+
+/// A process that may be a rank.
+pub struct Member {
+    /// The `index` of the process's verdict.
+    pub process: usize,
+    pub pid: Pid,
+    pub peer: Peer,
+    /// By the launcher, or else by the process's largest communicator.
+    pub rank: Option<Rank>,
+    pub(super) job_key: JobKey,
+    pub(super) claim: RankClaim,
+    /// Whether the process uses NCCL, or that could not be seen.
+    pub(super) may_use_nccl: bool,
+    /// Whether the launcher is followed and runs the whole job on this host, so that no living rank can be missed.
+    pub(super) sees_all_ranks: bool,
+
+    pub(super) host: String,
+    pub(super) boot_id: String,
+    pub(super) clock_uncertainty: Option<Nanos>,
+    pub(super) stall: Nanos,
+    /// The last moment that is known of the process, on the clock of the earliest trace.
+    pub(super) end: Instant,
+    pub exit: Option<ExitStatus>,
+    /// Why the process's trace ends, once it has ended.
+    pub(super) ending: Option<Ending>,
+
+    pub(super) communicators: BTreeMap<u64, Arc<Communicator>>,
+    /// Whether NCCL's calls are traced.
+    pub(super) is_traced: bool,
+    /// Whether every communicator that the process has joined can be matched with the other ranks'.
+    pub(super) saw_every_join: bool,
+    /// The operations in groups that the process has not ended.
+    pub(super) held_back: BTreeSet<OperationRef>,
+    /// For each communicator and lane, the first operation that is not known to have finished.
+    unfinished: BTreeMap<(u64, Lane), u64>,
+
+    /// The verdict on the process alone.
+    pub(super) own: Conclusion,
+    /// The verdict that applies if the other ranks have done their part.
+    pub(super) without_peers: Option<Conclusion>,
+    pub(super) wait: Option<CollectiveWait>,
+    /// The progress that the process has made within a stall's length.
+    pub(super) progress: Option<Progress>,
+    /// For how long no call is known to have achieved anything.
+    pub(super) quiet: Nanos,
+    /// Whether two snapshots were taken in that time, so that work on the host would have shown.
+    pub(super) was_watched: bool,
+    /// The user's frames of the thread that speaks for the process, innermost first.
+    pub(super) place: Vec<CodeLocation>,
+    /// What that thread does, and the innermost of the user's lines.
+    pub activity: Activity,
+    pub user_frame: Option<StackFrame>,
+}
+
+/// The same for all ranks of a job, and perhaps for the ranks of another job.
+#[derive(Clone, PartialEq, Eq, PartialOrd, Ord)]
+pub(super) enum JobKey {
+    Launcher { job: String, size: Option<u32> },
+    Parent { boot_id: String, parent: u32 },
+}
+
+/// Wrappers and helpers inherit a rank's variables. Of those processes, the one with the greatest claim is the rank.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub(super) struct RankClaim {
+    has_communicator: bool,
+    pub uses_nccl: bool,
+    pub uses_gpu: bool,
+    is_alive: bool,
+    /// A wrapper starts the rank, and the rank starts helpers. So the oldest user of the GPU wins, or else the
+    /// youngest process.
+    seniority: i64,
+}
+
+/// A frame, without what differs between processes that run the same code.
+#[derive(PartialEq, Eq)]
+pub(super) enum CodeLocation {
+    Python { function: String, line: u32 },
+    Native { function: Option<String>, offset: u64 },
+    Other,
+}
+
+/// What a thread does, in terms that other ranks may share.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Activity {
+    InCall(CallName),
+    OnHost(ThreadState),
+    /// The thread is in no call of this family, and no snapshot shows more.
+    InNoCall(Api),
+}
+
+impl Member {
+    /// None if nothing suggests that the process is a rank.
+    pub(in crate::diagnosis) fn of(
+        found: &ProcessFindings,
+        index: usize,
+        placement: Placement,
+    ) -> Option<Member> {
+        let (cx, own) = (&found.context, found.conclusion());
+        let (process, header) = (cx.process, &cx.timeline.header);
+        let (collectives, uses_nccl) = (&process.collectives, cx.uses_nccl());
+        let job_key = match Rank::job_of(&process.identity.env) {
+            Some(job) => JobKey::Launcher { job, size: process.rank().and_then(|rank| rank.size) },
+            None if uses_nccl => {
+                JobKey::Parent { boot_id: header.boot_id.clone(), parent: process.identity.parent }
+            }
+            None => return None,
+        };
+        let (has_communicator, uses_gpu) = (!collectives.communicators.is_empty(), cx.uses_gpu());
+        let seniority = if uses_gpu { -i64::from(process.pid) } else { i64::from(process.pid) };
+        let is_probed =
+            process.libraries.iter().all(|library| library.api != Api::Nccl || library.probed > 0);
+        let is_traced = cx.sees_calls && is_probed && !process.entry_only;
+
+        let only_waits =
+            own.state() != Verdict::Compiling && (own.cause.is_device_wait() || !own.is_trouble());
+        let wait = cx.collective_wait().filter(|_| only_waits);
+        let tid = wait.as_ref().map(|wait| wait.tid).or_else(|| cx.key_tid());
+        let view = tid.and_then(|tid| cx.thread_now(tid));
+        let stack = view.and_then(|view| view.stack());
+        let call = wait.as_ref().map(|wait| &wait.call).or_else(|| Some(cx.call_of(tid?)?.name()));
+        let activity = match (call, view) {
+            (Some(call), _) => Activity::InCall(call.clone()),
+            (None, Some(view)) => Activity::OnHost(view.state()),
+            (None, None) => Activity::InNoCall(cx.main_api()),
+        };
+        Some(Member {
+            process: index,
+            pid: cx.pid(),
+            peer: cx.peer(),
+            rank: rank(process),
+            job_key,
+            claim: RankClaim {
+                has_communicator,
+                uses_nccl,
+                uses_gpu,
+                is_alive: process.exit.is_none(),
+                seniority,
+            },
+            may_use_nccl: uses_nccl || !cx.saw_everything() && cx.stacks().next().is_none(),
+            sees_all_ranks: sees_all_ranks(cx),
+            host: header.host.clone(),
+            boot_id: header.boot_id.clone(),
+            clock_uncertainty: placement.uncertainty_ns,
+            stall: cx.stall,
+            end: Instant(cx.now) + placement.offset_ns,
+            exit: cx.exit_status(),
+            ending: cx.timeline.ending,
+            communicators: collectives.communicators.clone(),
+            is_traced,
+            saw_every_join: is_traced
+                && cx.saw_everything()
+                && !process.blind_spots.iter().any(may_hide_a_join)
+                && !collectives.has_forgotten
+                && collectives.communicators.values().all(|it| it.is_counted),
+            held_back: collectives.held_back().collect(),
+            unfinished: if has_communicator { unfinished(process) } else { BTreeMap::new() },
+            own,
+            without_peers: found.without_peers.as_ref().map(|finding| finding.conclusion),
+            progress: progress(cx, &own, stack),
+            quiet: cx.age(cx.quiet_since()),
+            was_watched: process.observed.previous_time >= Some(cx.quiet_since()),
+            place: stack.map(place).unwrap_or_default(),
+            activity,
+            user_frame: stack.and_then(Stack::user_frame).cloned(),
+            wait,
+        })
+    }
+
+    pub fn rank_number(&self) -> Option<u32> {
+        self.rank.map(|rank| rank.rank)
+    }
+
+    /// Whether the rank has waited for long enough to count among the ranks that are held up.
+    pub(super) fn is_waiting(&self) -> bool {
+        // A slow rank has long waits of its own.
+        let is_own = |wait: &CollectiveWait| {
+            !wait.involves_nccl && self.progress.is_some() && wait.length < self.stall
+        };
+        self.wait.as_ref().is_some_and(|wait| wait.length >= self.stall / 2 && !is_own(wait))
+    }
+
+    /// Whether the rank has waited for a stall's length, and its own verdict says so.
+    pub(super) fn is_stalled(&self) -> bool {
+        self.wait.as_ref().is_some_and(|wait| wait.length >= self.stall) && self.own.cause.is_device_wait()
+    }
+
+    pub(super) fn waits_in_nccl(&self) -> bool {
+        self.wait.as_ref().is_some_and(|wait| wait.involves_nccl)
+    }
+
+    /// The operations that the rank may be waiting for, oldest first.
+    pub(super) fn awaited_operations(&self) -> &[OperationRef] {
+        self.wait.as_ref().map_or(&[], |wait| &wait.operations)
+    }
+
+    /// Whether the rank waits to close a communicator.
+    pub(super) fn is_leaving(&self) -> bool {
+        self.wait.as_ref().is_some_and(|wait| wait.is_leaving)
+    }
+
+    /// Whether the rank is alive, and in no state to finish what it has queued.
+    pub(super) fn is_disabled(&self) -> bool {
+        self.exit.is_none() && (self.own.cause.is_halt() || self.own.cause == Cause::DeadContext)
+    }
+
+    /// Whether an operation that the rank has issued is known to have finished.
+    pub(super) fn has_finished(&self, operation: OperationRef) -> bool {
+        self.unfinished
+            .get(&(operation.communicator, operation.lane))
+            .is_none_or(|&first| operation.sequence < first)
+    }
+
+    /// Whether two ranks are at the same place. A stack that was cut short is like any stack that it may be part of.
+    pub(super) fn is_placed_like(&self, other: &Member) -> bool {
+        self.place.iter().zip(&other.place).all(|(own, theirs)| own == theirs)
+    }
+}
+
+/// Whether the process may have joined a communicator unseen during `spot`.
+fn may_hide_a_join(spot: &BlindSpot) -> bool {
+    match spot.why {
+        Some(Blindness::NotProbed) => true,
+        Some(Blindness::ProbesLate) => spot.may_concern(Api::Nccl),
+        _ => false,
+    }
+}
+
+/// What the launcher says, unless the launcher counts hosts or batch scripts, each of which has started several ranks.
+fn rank(process: &Process) -> Option<Rank> {
+    let shared = || process.collectives.communicators.values().filter(|it| it.id.is_some());
+    let largest = shared().rev().max_by_key(|it| it.size);
+    // A process that drives several GPUs is several of NCCL's ranks.
+    let only = largest.filter(|largest| shared().all(|it| it.id != largest.id || it.rank == largest.rank));
+    let by_nccl = only.and_then(|it| Some(Rank { rank: it.rank?, size: it.size }));
+    match process.rank() {
+        Some(Rank { size: size @ Some(_), .. }) if by_nccl.is_some_and(|it| it.size > size) => by_nccl,
+        by_launcher => by_launcher.or(by_nccl),
+    }
+}
+
+fn unfinished(process: &Process) -> BTreeMap<(u64, Lane), u64> {
+    let queued = process.collectives.among(&process.streams.pending(Wanted::EVERYTHING));
+    let mut first = BTreeMap::new();
+    for OperationRef { communicator, lane, sequence } in
+        queued.into_iter().chain(process.collectives.in_calls())
+    {
+        // If this is the oldest operation that is remembered, the operations before it may be unfinished too.
+        let remembered = process.collectives.communicators.get(&communicator);
+        let before = remembered.and_then(|it| it.operation(lane, sequence.saturating_sub(1)));
+        let sequence = before.map_or(0, |_| sequence);
+        let known = first.entry((communicator, lane)).or_insert(sequence);
+        *known = sequence.min(*known);
+    }
+    first
+}
+
+fn progress(cx: &ProcessContext, own: &Conclusion, stack: Option<&Stack>) -> Option<Progress> {
+    if own.is_trouble() {
+        return None;
+    }
+    if own.state() == Verdict::Compiling {
+        return Some(Progress::Compiles);
+    }
+    if cx.completed_call_within(cx.stall) {
+        return Some(Progress::CallsComplete(cx.main_api()));
+    }
+    let from = cx.snapshot_time().saturating_sub(cx.stall);
+    let only_spins = stack
+        .is_some_and(|stack| SPINNING_LIBRARIES.iter().any(|name| stack.passes_through(name)))
+        && cx.application_threads().all(|view| view.history.last_io.is_none_or(|(_, end)| end < from));
+    cx.host_progress(from).filter(|_| !only_spins)
+}
+
+fn place(stack: &Stack) -> Vec<CodeLocation> {
+    let locate = |frame: &StackFrame| match frame {
+        StackFrame::Python(frame) => {
+            CodeLocation::Python { function: frame.function.clone(), line: frame.line }
+        }
+        StackFrame::Native(frame) => {
+            CodeLocation::Native { function: frame.function.clone(), offset: frame.offset }
+        }
+        StackFrame::Other => CodeLocation::Other,
+    };
+    let own = stack.frames.iter().filter(|frame| frame.origin() == Origin::User && !frame.is_guessed());
+    let own: Vec<_> = own.map(locate).collect();
+    if own.is_empty() { stack.user_frame().map(locate).into_iter().collect() } else { own }
+}
+
+fn sees_all_ranks(cx: &ProcessContext) -> bool {
+    let (process, timeline) = (cx.process, cx.timeline);
+    let Some(rank @ Rank { size: Some(size), .. }) = process.rank() else { return false };
+    let is_local = LOCAL_SIZES.iter().any(|name| process.identity.env.get(*name) == Some(&size.to_string()));
+    // A process whose environment is unreadable may be any rank.
+    let may_be_any_rank = |other: &Process| {
+        other.exit.is_none()
+            && other.rank().is_none()
+            && other.has_api()
+            && !timeline.header.roots.contains(&other.pid)
+    };
+    is_local
+        && cx.ancestors().any(|ancestor| ancestor.rank() != Some(rank))
+        && !timeline.processes().any(may_be_any_rank)
+}

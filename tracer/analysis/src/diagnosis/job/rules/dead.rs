@@ -1,0 +1,67 @@
+//! A rank has ended, and the others wait for that rank.
+
+use super::{JobContext, JobEvidence, JobFinding, JobReason, Suspect, stall, suspects};
+use crate::MILLISECOND;
+use crate::diagnosis::{Cause, Conclusion, Confidence, Verdict};
+use crate::timeline::Lane;
+
+pub fn check(job: &JobContext) -> Option<JobFinding> {
+    let mut dead = suspects(job, |it| job.is_gone(it.member) && !job.is_missed_at_exit(it))?;
+    dead.sort_by_key(|suspect| job.members[suspect.member].end);
+    let first = &job.members[dead[0].member];
+    let confidence = match first.exit {
+        Some(_) if dead[0].collective.is_some() => Confidence::Proven,
+        Some(exit) if exit.is_failure() => Confidence::Likely,
+        _ => Confidence::Possible,
+    };
+    let outlived = job.until.since(first.end);
+    let reason = JobReason::Dead { suspects: dead.clone(), exit: first.exit };
+    let mut finding = stall(job, Cause::RankDead, confidence, reason).with(JobEvidence::Outlived(outlived));
+    if job.clock_uncertainty.is_none_or(|uncertainty| uncertainty >= outlived) {
+        finding.conclusion.confidence = finding.conclusion.confidence.min(Confidence::Likely);
+        finding = finding.with(JobEvidence::ClocksUncertain);
+    }
+    Some(finding.blaming(dead))
+}
+
+/// After a late attach, a launcher that runs the whole job on this host has fewer ranks than it started.
+pub fn vanished(job: &JobContext) -> Option<JobFinding> {
+    if job.stalled.is_empty()
+        || job.not_seen.is_empty()
+        || !job.members.iter().all(|member| member.sees_all_ranks)
+    {
+        return None;
+    }
+    // The missing ranks may simply have finished, while a remaining rank still works or runs a long kernel.
+    if !job.suspects.is_empty() && job.suspects.iter().all(|it| job.members[it.member].progress.is_some()) {
+        return None;
+    }
+    let waits_for_peers = job.stalled.len() > 1 || job.members[job.stalled[0]].waits_in_nccl();
+    let is_at_exit = job.stalled.iter().all(|&index| job.members[index].is_leaving());
+    let cause = if is_at_exit { Cause::StuckAtExit } else { Cause::RankDead };
+    let confidence = if waits_for_peers { Confidence::Likely } else { Confidence::Possible };
+    let finding = stall(job, cause, confidence, JobReason::Vanished { is_at_exit });
+    Some(JobFinding { vanished: job.not_seen.clone(), ..finding.with(JobEvidence::LauncherLacksRanks) })
+}
+
+/// Most launchers end the other ranks as soon as one rank fails, so there is no stall.
+pub fn took_the_job_down(job: &JobContext) -> Option<JobFinding> {
+    let (index, first) = job.members.iter().enumerate().min_by_key(|(_, member)| member.end)?;
+    let exit = first.exit.filter(|exit| exit.is_failure() && !exit.is_cancellation())?;
+    let surely_later = first.end + job.clock_uncertainty? + MILLISECOND;
+    let is_victim = |&other: &usize| {
+        let other = &job.members[other];
+        other.exit.is_some_and(|own| own != exit) && other.end > surely_later
+    };
+    let lacks_first = |&collective: &usize| {
+        let it = &job.collectives[collective];
+        it.behind.iter().any(|(behind, _)| *behind == index)
+            || it.name.lane != Lane::Leave
+                && it.arrived.iter().any(|own| own.member == index && !own.has_finished)
+    };
+    let victims = (0..job.members.len()).filter(is_victim);
+    let collective = victims.flat_map(|victim| job.awaited[victim].iter().copied()).find(lacks_first)?;
+    let suspect = Suspect { member: index, collective: Some(collective) };
+    let conclusion = Conclusion::new(Verdict::Failing, Cause::RankDead, Confidence::Likely);
+    Some(JobFinding::new(conclusion, JobReason::DiedFirst { suspect, exit }).blaming(vec![suspect]))
+}

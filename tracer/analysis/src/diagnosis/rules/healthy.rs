@@ -1,0 +1,62 @@
+//! The healthy states of a running process. Each needs evidence: the absence of trouble is not enough.
+
+use cuspy_format::Instant;
+
+use crate::diagnosis::finding::{Evidence, Finding, Reason};
+use crate::diagnosis::model::{ProcessContext, WaitClass};
+use crate::diagnosis::{Cause, Confidence, Verdict};
+
+pub fn check<'a>(cx: &ProcessContext<'a>) -> Option<Finding<'a>> {
+    if !cx.uses_gpu() || cx.process.exit.is_some() {
+        return None;
+    }
+    Some(on_device(cx).or_else(|| on_host(cx))?.with([Evidence::MemoryHeld, Evidence::Gpu]))
+}
+
+fn on_device<'a>(cx: &ProcessContext<'a>) -> Option<Finding<'a>> {
+    let last = Instant(cx.process.last_activity.filter(|_| cx.is_ordinary_pause())?);
+    let finding = Finding::new(
+        Verdict::Progressing,
+        Cause::CudaProgress,
+        Confidence::Proven,
+        Reason::CallsComplete { last },
+    );
+    Some(finding.lasting(cx.age(cx.process.since), false).with([Evidence::LastLaunch]))
+}
+
+fn on_host<'a>(cx: &ProcessContext<'a>) -> Option<Finding<'a>> {
+    let is_in_long_call = cx.open_calls().iter().any(|call| call.is_one_call && call.length > 0);
+    let key = cx.key_thread().filter(|_| cx.snapshot_time() >= cx.quiet_since() && !is_in_long_call)?;
+    let chain = cx.chain(key.tid());
+    let has_stalled = cx.seen_for(cx.still_since()) >= cx.stall;
+    let polls = cx.polls().next().is_some() || key.history.last_query.is_some();
+    let has_listener = !cx.snapshot()?.listening.is_empty();
+    let likely_if = |condition| if condition { Confidence::Likely } else { Confidence::Possible };
+    let awaits_input =
+        |confidence, reason| Finding::new(Verdict::Idle, Cause::WaitingForInput, confidence, reason);
+    let class = cx.wait_class_behind_join(key);
+
+    let finding = if let Some(progress) = cx.recent_host_progress(cx.stall / 2) {
+        Finding::new(
+            Verdict::Progressing,
+            Cause::HostProgress,
+            likely_if(cx.sees_calls),
+            Reason::HostProgress(progress),
+        )
+    } else if !cx.open_calls().is_empty() {
+        return None;
+    } else if cx.thread_at(chain.last()).is_some_and(|end| end.wait_class() == WaitClass::Listening) {
+        awaits_input(Confidence::Likely, Reason::AwaitsInput)
+    } else if !has_stalled || polls || cx.keeps_trying() {
+        return None;
+    } else if key.wait_class() == WaitClass::Running && (cx.sees_calls || has_listener) {
+        Finding::new(Verdict::Idle, Cause::HostSpin, likely_if(has_listener), Reason::HostSpin)
+    } else if cx.has_server_thread() && matches!(class, WaitClass::Anonymous | WaitClass::Sleeping) {
+        awaits_input(Confidence::Possible, Reason::OtherThreadAwaitsInput)
+    } else if class == WaitClass::Sleeping && cx.process.streams.last_progress.is_some() {
+        awaits_input(Confidence::Possible, Reason::SleepsAfterWork)
+    } else {
+        return None;
+    };
+    Some(finding.lasting(cx.age(cx.quiet_since()), cx.was_quiet_before()).with([Evidence::Chain(chain)]))
+}

@@ -1,0 +1,155 @@
+//! The words for threads, their calls, and the work that they wait for.
+
+use cuspy_analysis::diagnosis::model::{Chain, End, Node, OpenCall, ProcessContext};
+use cuspy_format::Tid;
+use cuspy_format::catalogue::{Api, Op};
+
+use super::Evidence;
+use super::phrases::{call_name, list, thread_name, thread_state};
+use crate::event::SiteId;
+use crate::output::call::{Value, kernel_name, signature};
+use crate::snapshot::{Origin, StackFrame};
+use crate::timeline::{Outstanding, Work};
+use crate::units::count;
+
+/// How many other stuck threads get a line each.
+const LISTED_THREADS: usize = 4;
+/// How many kernels a line names after the oldest.
+const LISTED_KERNELS: usize = 3;
+
+/// The outermost call, with its main arguments if they were seen.
+pub fn outermost_call(cx: &ProcessContext, call: &OpenCall) -> String {
+    match call.frame() {
+        Some(frame) => {
+            signature(&cx.timeline.dictionary, cx.function(frame.function), &frame.args, frame.name)
+        }
+        None => call_name(call.name()),
+    }
+}
+
+/// What a thread is doing, in one phrase.
+fn activity(cx: &ProcessContext, tid: Tid) -> String {
+    // The calls beneath the outermost call would only repeat its arguments.
+    let calls = cx.call_of(tid).map(|call| {
+        call.nested[1..]
+            .iter()
+            .fold(outermost_call(cx, call), |text, inner| text + " > " + &call_name(&inner.name))
+    });
+    match list([calls, cx.thread_now(tid).map(|view| thread_state(&view.state()))]) {
+        text if text.is_empty() => format!("in no {} call", cx.main_api().family().platform),
+        text => text,
+    }
+}
+
+/// `first`, and then the user's line that the thread is at.
+fn with_place(cx: &ProcessContext, tid: Tid, first: Evidence) -> Vec<Evidence> {
+    let place = cx.thread_now(tid).and_then(|view| view.stack()?.user_frame());
+    [first].into_iter().chain(place.map(|frame| Evidence::new("at", frame.to_string()))).collect()
+}
+
+/// What a thread is doing, and on which of the user's lines.
+pub fn thread(cx: &ProcessContext, tid: Tid) -> Vec<Evidence> {
+    with_place(cx, tid, Evidence::new(format!("thread {tid}"), activity(cx, tid)))
+}
+
+/// The same for a thread that the process waits for.
+pub fn awaited_thread(cx: &ProcessContext, node: Node) -> Vec<Evidence> {
+    let line = |activity: &str| {
+        Evidence::new("waits for", format!("{}: {activity}", thread_name(&cx.thread_name(node))))
+    };
+    match cx.other(node.pid) {
+        Some(other) => with_place(&other, node.tid, line(&activity(&other, node.tid))),
+        None => vec![line("not followed")],
+    }
+}
+
+/// Every thread of a chain, with what it does and where.
+pub fn chain(cx: &ProcessContext, chain: &Chain) -> Vec<Evidence> {
+    let mut lines = thread(cx, chain.nodes[0].tid);
+    lines.extend(chain.nodes[1..].iter().flat_map(|&node| awaited_thread(cx, node)));
+    let end = match &chain.end {
+        End::Here => return lines,
+        End::Outside(peer) => format!("{peer}, which cuspy does not follow"),
+        End::Cycle(position) => format!("{} again", thread_name(&cx.thread_name(chain.nodes[*position]))),
+        End::Unexplored => "further threads, which cuspy did not look at".into(),
+    };
+    lines.push(Evidence::new("waits for", end));
+    lines
+}
+
+/// A line for each of the first few threads.
+pub fn others(cx: &ProcessContext, label: &str, tids: &[Tid]) -> Vec<Evidence> {
+    let line = |&tid: &Tid| Evidence::new(label, format!("thread {tid}: {}", activity(cx, tid)));
+    let mut lines: Vec<_> = tids.iter().take(LISTED_THREADS).map(line).collect();
+    if tids.len() > LISTED_THREADS {
+        lines.push(Evidence::new(label, format!("and {} more", tids.len() - LISTED_THREADS)));
+    }
+    lines
+}
+
+/// The user's line that made a call.
+pub fn site<'a>(cx: &ProcessContext<'a>, site: Option<SiteId>) -> Option<&'a StackFrame> {
+    let frame = cx.timeline.dictionary.site(site)?.user_frame()?;
+    // An offset into an installed library, such as Python's ctypes, tells nobody anything.
+    (frame.origin() == Origin::User || frame.function().is_some()).then_some(frame)
+}
+
+/// `, at train.py:12`, or nothing.
+pub fn at_site(cx: &ProcessContext, id: Option<SiteId>) -> String {
+    site(cx, id).map(|frame| format!(", at {frame}")).unwrap_or_default()
+}
+
+pub fn work_name(cx: &ProcessContext, work: &Work) -> String {
+    match cx.op_of(work) {
+        Op::Launch => kernel_name(&cx.timeline.dictionary, work.name, work.handle),
+        Op::LaunchGraph => format!("graph {:#x}", work.handle),
+        Op::LaunchHost => "a host function".into(),
+        Op::CreateUserEvent => format!("user event {:#x}", work.handle),
+        _ => cx.function(work.function).name.clone(),
+    }
+}
+
+/// `3 launches not known to have finished; the oldest is reduce_kernel<512, 1, float>`
+pub fn outstanding(cx: &ProcessContext, outstanding: &Outstanding) -> String {
+    let launches: Vec<_> = outstanding.work.iter().copied().filter(|work| work.is_launch).collect();
+    let (listed, noun) =
+        if launches.is_empty() { (&outstanding.work, "operation") } else { (&launches, "launch") };
+    let Some(oldest) = listed.first() else {
+        return match cx.sees_calls {
+            _ if cx.process.predates_trace() => {
+                "work launched before cuspy attached, which it cannot name".into()
+            }
+            true => "nothing that cuspy saw launched".into(),
+            false => "work whose launch was not traced".into(),
+        };
+    };
+    let mut names = Vec::new();
+    for name in listed.iter().map(|work| work_name(cx, work)) {
+        if !names.contains(&name) && names.len() <= LISTED_KERNELS + 1 {
+            names.push(name);
+        }
+    }
+    let which = match (listed.len(), outstanding.forgotten) {
+        (1, 0) => ":",
+        (_, 0) => "; the oldest is",
+        _ => "; the oldest remembered is",
+    };
+    let total = count(listed.len() as u64 + outstanding.forgotten, noun);
+    let mut text = format!("{total} not known to have finished{which} {}", names[0]);
+    let api = cx.function(oldest.function).api;
+    // A user event is on no queue.
+    if api != Api::OpenCl || oldest.stream != 0 {
+        text += &format!(" on {} {}", api.family().stream_word, Value::Handle(oldest.stream));
+    }
+    match &names[1..] {
+        [] => {}
+        rest if rest.len() > LISTED_KERNELS => {
+            text += &format!(", then {} and others", rest[..LISTED_KERNELS].join(", "))
+        }
+        rest => text += &format!(", then {}", rest.join(", ")),
+    }
+    if cx.process.predates_trace() {
+        text += "; what was launched before cuspy attached is unknown";
+    }
+    text
+}
