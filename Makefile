@@ -8,7 +8,7 @@ endif
 DEMO := target/demo
 REAL_TESTS := $(patsubst tests/tests/%.rs,--test %,$(wildcard tests/tests/real_*.rs))
 
-.PHONY: build setup demo check test test-real test-kernels test-gpu stress fuzz bench dist test-install lint
+.PHONY: build setup demo check test test-real test-kernels test-gpu stress fuzz fuzz-guided bench dist test-install lint
 
 build: setup
 	cargo build --release --locked
@@ -73,8 +73,15 @@ fuzz:
 	cargo build --workspace --locked
 	rm -rf $(CUSPY_FUZZ_TRACES) && mkdir -p $(CUSPY_FUZZ_TRACES) && cp $(FIXTURES) $(CUSPY_FUZZ_TRACES)
 	cargo test --workspace --locked --test diagnosis -- --quiet
-	CUSPY_FUZZ_SECONDS=$(FUZZ_SECONDS) cargo test --workspace --locked --lib --test symbols -- --quiet fuzz_
+	CUSPY_FUZZ_SECONDS=$(FUZZ_SECONDS) cargo test --workspace --locked --lib -- --quiet fuzz_
 	CUSPY_FUZZ_SECONDS=$(FUZZ_SECONDS)0 cargo test --workspace --locked --test traces -- --quiet fuzz_
+
+# Coverage-guided fuzzing, for GUIDED_SECONDS each. tests/fuzz/guided/run.sh says where the results go.
+GUIDED_TARGETS := elf trace
+GUIDED_SECONDS := 600
+fuzz-guided:
+	@scripts/setup.sh build test
+	tests/fuzz/guided/run.sh $(GUIDED_SECONDS) $(GUIDED_TARGETS)
 
 # TABLES names the tables to run, and ROUNDS how often each method takes its turn.
 bench: build

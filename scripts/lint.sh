@@ -11,6 +11,12 @@ fi
 
 cargo fmt --all --check
 cargo clippy --workspace --all-targets --locked -- -D warnings
+# The guided fuzz targets are outside the workspace.
+guided=tests/fuzz/guided
+cp Cargo.lock $guided/
+cargo fmt --manifest-path $guided/Cargo.toml --check
+cargo clippy --manifest-path $guided/Cargo.toml --target-dir target --no-default-features --features elf,trace \
+    -- -D warnings
 git ls-files -z '*.sh' .ci/run | xargs -0 shellcheck
 git ls-files -z '*.py' | xargs -0 "$tools/bin/ruff" check --no-cache --quiet
 # The only Python that is not a test or a test's subject.

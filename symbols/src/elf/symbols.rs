@@ -10,7 +10,7 @@ use super::Elf;
 
 pub(super) const MAX_SYMBOLS: u64 = 1 << 24;
 pub(super) const MAX_NAME: u64 = 64 << 10;
-/// Bounds the total length of the names that are read. StringTableReader may overlap, so the string table's size is no bound.
+/// Bounds the total length of the names that are read. Names may overlap, so the table's size is no bound.
 const MAX_NAME_BYTES: u64 = 1 << 30;
 const SYMBOLS_PER_READ: u64 = 8192;
 const STRING_BYTES_PER_READ: u64 = 256 << 10;

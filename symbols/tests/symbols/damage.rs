@@ -1,4 +1,5 @@
 //! Damaged files and stacks: every query returns a result within its limits, and nothing panics.
+//! `tests/fuzz/guided` searches for more such inputs.
 
 use std::fs::{self, File};
 use std::os::unix::fs::FileExt;
@@ -38,29 +39,31 @@ fn copy_stack(target: &Target) -> StackCopy {
     StackCopy { base, bytes }
 }
 
-/// A library that running targets have loaded, to be damaged under them.
+/// A library that a running target has loaded, and whose file the tests damage.
 struct LoadedLibrary {
     file: File,
     original: Vec<u8>,
-    targets: [(Target, StackCopy); 2],
+    target: Target,
+    stack: StackCopy,
     /// With `_first`, keeps the undamaged files parsed from one case to the next.
     modules: Modules,
     _first: AddressSpace,
+    _build: Build,
 }
 
 impl LoadedLibrary {
-    fn new(build: &Build) -> Self {
-        let targets = [build.start(&[]), build.start(&["variable"])].map(|target| {
-            let stack = copy_stack(&target);
-            (target, stack)
-        });
-        let modules = Modules::default();
+    fn new() -> Self {
+        // With no padding between segments, most damage hits something that is parsed.
+        let build = Build::with("-g -Wl,-z,noseparate-code,-z,norelro", "");
+        let (target, modules) = (build.start(&["variable"]), Modules::default());
         LoadedLibrary {
             file: File::options().write(true).open(build.path(LIBRARY)).unwrap(),
             original: fs::read(build.path(LIBRARY)).unwrap(),
-            _first: AddressSpace::read(targets[0].0.pid, &modules, None).unwrap(),
-            targets,
+            stack: copy_stack(&target),
+            _first: AddressSpace::read(target.pid, &modules, None).unwrap(),
+            target,
             modules,
+            _build: build,
         }
     }
 
@@ -68,48 +71,38 @@ impl LoadedLibrary {
         self.file.write_all_at(&self.original, 0).unwrap();
     }
 
-    fn open(&self, target: usize) -> AddressSpace {
-        // File times are coarse, and the cache must not take this for the first version.
+    fn open(&self) -> AddressSpace {
+        // File times are coarse, and the cache must not take the damaged file for the original.
         self.file.set_modified(std::time::UNIX_EPOCH + Duration::from_secs(1)).unwrap();
-        AddressSpace::read(self.targets[target].0.pid, &self.modules, None).unwrap()
+        AddressSpace::read(self.target.pid, &self.modules, None).unwrap()
     }
 
-    fn check(&self, space: &AddressSpace, target: usize) {
+    fn check(&self, space: &AddressSpace) {
         library_in(space).inspect(|module| check_file(&module.elf));
-        check_stack(space, self.targets[target].0.registers, &self.targets[target].1);
+        check_stack(space, self.target.registers, &self.stack);
     }
 }
 
-/// With no padding between segments, most damage hits something.
-const DENSE: &str = "-g -Wl,-z,noseparate-code,-z,norelro";
-
 #[test]
-fn fuzz_libraries() {
-    let build = Build::with(DENSE, "");
-    let library = LoadedLibrary::new(&build);
-    let make = |random: &mut cuspy_fuzz::Random| {
-        let mut bytes = library.original.clone();
-        (0..random.few() + random.few() * random.few() / 2).for_each(|_| random.overwrite(&mut bytes));
-        bytes
-    };
-    cuspy_fuzz::run(2000, make, |bytes| {
-        library.file.write_all_at(bytes, 0).unwrap();
-        let target = bytes.iter().filter(|&&byte| byte == 0).count() % 2;
-        library.check(&library.open(target), target);
-    });
+fn libraries_with_the_largest_number_in_each_word() {
+    let library = LoadedLibrary::new();
+    for offset in (0..library.original.len() as u64 - 8).step_by(8) {
+        library.restore();
+        library.file.write_all_at(&u64::MAX.to_le_bytes(), offset).unwrap();
+        library.check(&library.open());
+    }
 }
 
 #[test]
 fn libraries_truncated_before_or_after_they_are_opened() {
-    let build = Build::with(DENSE, "");
-    let library = LoadedLibrary::new(&build);
+    let library = LoadedLibrary::new();
     for length in (0..library.original.len() as u64).step_by(29) {
         library.restore();
-        let before = library.open(0);
+        let before = library.open();
         library.file.set_len(length).unwrap();
-        library.check(&before, 0);
+        library.check(&before);
         drop(before);
-        library.check(&library.open(0), 0);
+        library.check(&library.open());
     }
 }
 

@@ -73,12 +73,3 @@ fn a_template_parameter_with_the_largest_number_stays_mangled() {
     let name = format!("_Z1fIiEvT{}_", isize::MAX);
     assert_eq!([full(&name), short(&name)], [name.as_str(); 2]);
 }
-
-#[test]
-fn fuzz_names() {
-    let lambda = "_ZZN2at6native4copyERNS_14TensorIteratorEbENKUlvE_clIN3c104HalfESt5arrayIPcLm2EEEEDav.cold";
-    cuspy_fuzz::text(&[REDUCE, lambda, "_ZN1altIJifEEEbRKNS_1bIXplT_Li1EEEE"], |name| {
-        let longest = name.len().max(1 << 16);
-        assert!([full(name), qualified(name), short(name)].iter().all(|text| text.len() <= longest));
-    });
-}

@@ -1,5 +1,5 @@
 //! A seeded mutation fuzzer, with no feedback from coverage. A target is a plain function of bytes, in a test whose
-//! name begins with `fuzz_`.
+//! name begins with `fuzz_`. The ELF code and the trace reader have coverage-guided targets in `guided/`.
 //!
 //! Each test runs the same few inputs every time. `make fuzz` sets `CUSPY_FUZZ_SECONDS`, for which each then runs new
 //! ones, from `CUSPY_FUZZ_SEED` if that is set. A failing input is saved, and `CUSPY_FUZZ_INPUT=FILE` runs it alone.
