@@ -25,7 +25,7 @@ demo: build
 	@echo "Open $(DEMO)/hang.json in https://ui.perfetto.dev or chrome://tracing"
 
 # The tests that need no root, no simulator and no waiting. `make test` runs these and the rest.
-CHECK_TESTS := --test release --test traces --test outputs
+CHECK_TESTS := --test release --test rules --test traces --test outputs
 # The tests in those targets that trace a live program or wait for the clock.
 CHECK_SKIPS := links:: hostile_names a_thread_s_id long_work_shows_progress idle_clients
 # An empty folder stands in for the simulator, so a test that needs the simulator fails instead of building it.
@@ -63,6 +63,7 @@ stress:
 	cargo build --workspace --locked
 	CUSPY_STRESS=1 cargo test --workspace --locked --no-fail-fast --test capture --test traces -- \
 		--quiet --test-threads 1 faults:: damage:: limits:: links::
+	CUSPY_STRESS=1 cargo test --workspace --locked --no-fail-fast --test bounds -- --quiet --test-threads 1 large::
 
 # Each parser gets FUZZ_SECONDS, and the trace reader ten times that. Its examples are the diagnosis tests' traces.
 FUZZ_SECONDS := 20

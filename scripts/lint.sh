@@ -11,6 +11,12 @@ fi
 
 cargo fmt --all --check
 cargo clippy --workspace --all-targets --locked -- -D warnings
+# A program that only reads and judges traces must not need the libraries that trace or inspect a process.
+if cargo tree --locked --edges normal,build -p cuspy-format -p cuspy-analysis |
+    grep -E 'libbpf|py-spy|nvml|procfs|ratatui|iced-x86|cuspy-probes|cuspy-symbols| nix v'; then
+    echo "cuspy-format and cuspy-analysis must not depend on the crates above" >&2
+    exit 1
+fi
 # The guided fuzz targets are outside the workspace.
 guided=tests/fuzz/guided
 cp Cargo.lock $guided/

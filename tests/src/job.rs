@@ -128,23 +128,31 @@ impl Job {
         Answer::of(why.arg(self.folder().join("late.cuspy")))
     }
 
-    /// Asks until the job has this verdict, cause and odd ranks: it may still be on its way there.
+    /// Asserts the job's verdict, cause and odd ranks, by its traces once its ranks have waited for twice the threshold.
     #[track_caller]
-    pub fn comes_to(
-        &self,
-        ask: fn(&Job) -> Option<Answer>,
-        verdict: &str,
-        cause: &str,
-        odd: &[u32],
-    ) -> Answer {
-        let began = Instant::now();
-        loop {
-            match ask(self) {
-                Some(answer) if answer.gist() == json!([verdict, cause, odd]) => return answer,
-                _ => assert!(began.elapsed() < Duration::from_secs(120), "no {cause}:\n{}", self.text()),
+    pub fn comes_to(&self, verdict: &str, cause: &str, odd: &[u32]) -> Answer {
+        let (began, long_enough) = (Instant::now(), 2_000_000_000 * STALL.parse::<u64>().unwrap());
+        let has_waited = |answer: &Answer| {
+            answer.job()["cause"] != "cuda-progress"
+                && answer.job()["observed_ns"].as_u64() >= Some(long_enough)
+        };
+        let answer = loop {
+            match self.judge().filter(has_waited) {
+                Some(answer) => break answer,
+                None => assert!(began.elapsed() < Duration::from_secs(120), "no stall:\n{}", self.text()),
             }
             std::thread::sleep(Duration::from_millis(500));
-        }
+        };
+        assert_eq!(answer.gist(), json!([verdict, cause, odd]), "{}", self.text());
+        answer
+    }
+
+    /// Asserts the same of one late attach.
+    #[track_caller]
+    pub fn is_found(&self, verdict: &str, cause: &str, odd: &[u32]) -> Answer {
+        let answer = self.attach().unwrap();
+        assert_eq!(answer.gist(), json!([verdict, cause, odd]), "{}", self.text());
+        answer
     }
 
     /// Asserts that the traces, once the job has been ended, still give this verdict and say all of `words`.

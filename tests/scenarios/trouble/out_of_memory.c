@@ -14,12 +14,12 @@ int main(int argc, char **argv) {
     if (!mode_is(argc, argv, "exit") && !mode_is(argc, argv, "linger"))
         return usage("exit|linger");
     setenv("CUSPY_SIM_MEMORY_MIB", "2048", 1);
-    ready_to_hang();
     for (void *product; (product = new_matrix());) {
         CHECK(LAUNCH(matmul, 1024, 256, NULL, SIM_MS(20), product));
         CHECK(cudaDeviceSynchronize());
     }
     fprintf(stderr, "cannot allocate a matrix: %s\n", cudaGetErrorString(cudaGetLastError()));
+    ready_to_hang();
     if (mode_is(argc, argv, "linger"))
         sleep_for_ever();
     return 1;

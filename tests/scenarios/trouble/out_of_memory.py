@@ -22,7 +22,6 @@ def main():
     gc.disable()
     gpu.start()
     crossprod = gpu.kernel("crossprod")
-    gpu.ready_to_hang()
     try:
         while True:
             Matrix(5000)
@@ -30,6 +29,7 @@ def main():
             gpu.call("cuStreamSynchronize", 0)
     except gpu.CudaError as error:
         print(error, file=sys.stderr)
+    gpu.ready_to_hang()
     if mode == "linger":
         gpu.sleep_for_ever()
     sys.exit(1)

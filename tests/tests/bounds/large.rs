@@ -50,10 +50,15 @@ fn diagnose(backend: Backend, flags: &[&str], mode: &str, count: u64) -> (String
     (why.stderr(), read(&folder, "report", &folder.path("trace"), 0))
 }
 
+fn launches(report: &Value) -> u64 {
+    let mut functions = report["calls"].as_array().unwrap().iter();
+    functions.find(|row| row["name"] == "cuLaunchKernel").unwrap()["count"].as_u64().unwrap()
+}
+
 fn many_call_sites(mode: &str, count: u64) {
     let Some(backend) = backend() else { return };
     let (warnings, report) = diagnose(backend, &["--stacks", "all"], mode, count);
-    assert!(report["sites"].to_string().contains("leak_at_the_end"), "{}", report["sites"]);
+    assert!(report["memory"].to_string().contains("leak_at_the_end"), "{}", report["memory"]);
     let notices =
         warnings.matches("65536 call sites, so further ones are summed up by their innermost 8 frames");
     assert_eq!(notices.count(), usize::from(stress::is_on()), "{warnings}");
@@ -74,7 +79,7 @@ fn streams_that_are_never_destroyed() {
     let Some(backend) = backend() else { return };
     let count = size(1000, 40_000);
     let (warnings, report) = diagnose(backend, &[], "streams", count);
-    assert_eq!((&*warnings, &report["processes"][0]["launches"]), ("", &Value::from(count + 1)));
+    assert_eq!((&*warnings, launches(&report)), ("", count + 1));
 }
 
 #[test]
@@ -82,7 +87,7 @@ fn kernels_that_all_have_different_names() {
     let Some(backend) = backend() else { return };
     let count = size(500, 100_000);
     let (warnings, report) = diagnose(backend, &[], "names", count);
-    assert_eq!((&*warnings, &report["processes"][0]["launches"]), ("", &Value::from(count + 1)));
+    assert_eq!((&*warnings, launches(&report)), ("", count + 1));
 }
 
 #[test]

@@ -28,6 +28,7 @@ fn check(line: &str, state: Verdict) {
         // Snapshots alone cannot tell short calls from one long one.
         if way != Way::Snapshots || state != Progressing {
             assert!(answer.status == 0 && was_seen, "never {state:?}:\n{}", answer.text);
+            crate::recording::pin(&trial);
         }
         assert_ne!(answer.status, 3, "{}", answer.text);
     });
@@ -53,34 +54,18 @@ fn launch(trial: &Trial, state: Verdict) -> Answer {
     answer
 }
 
-macro_rules! table {
-    ($($c:ident, $python:ident: $name:literal, $mode:literal, $state:expr;)*) => {$(
-        #[test]
-        fn $c() {
-            check(concat!($name, $mode), $state);
-        }
-
-        #[test]
-        fn $python() {
-            check(concat!($name, ".py", $mode), $state);
-        }
-    )*};
+macro_rules! healthy_table {
+    (live { $($name:ident: $line:literal, $state:expr;)* } recorded { $($other:ident: $other_line:literal, $other_state:expr;)* }) => {
+        $(#[test]
+        fn $name() {
+            check($line, $state);
+        })*
+        $(#[test]
+        #[ignore = "the rules tests replay it; run it to record it anew"]
+        fn $other() {
+            check($other_line, $other_state);
+        })*
+    };
 }
 
-table! {
-    short_syncs_c, short_syncs_py: "short_syncs", "", Progressing;
-    polling_ready_c, polling_ready_py: "polling_ready", "", Progressing;
-    accept_c, accept_py: "idle_server", " accept", Idle;
-    epoll_c, epoll_py: "idle_server", " epoll", Idle;
-    spin_c, spin_py: "idle_server", " spin", Idle;
-    prompt_c, prompt_py: "idle_server", " prompt", Idle;
-    jit_c, jit_py: "compiling", " jit", Compiling;
-    compiler_child_c, compiler_child_py: "compiling", " child", Compiling;
-    loading_data_c, loading_data_py: "loading_data", "", Progressing;
-    cpu_compute_c, cpu_compute_py: "cpu_compute", "", Progressing;
-    caching_pool_c, caching_pool_py: "caching_pool", "", Progressing;
-    alloc_retry_c, alloc_retry_py: "alloc_retry", "", Progressing;
-    harmless_errors_c, harmless_errors_py: "harmless_errors", "", Progressing;
-    idle_helpers_c, idle_helpers_py: "idle_helpers", "", Progressing;
-    unversioned_driver_c, unversioned_driver_py: "unversioned_driver", "", Progressing;
-}
+include!("../rules/healthy_table.rs");

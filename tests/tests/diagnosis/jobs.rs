@@ -9,7 +9,7 @@ use serde_json::json;
 #[test]
 fn a_killed_rank_is_named_and_a_lone_trace_says_what_it_cannot_see() {
     let mut job = Job::start(Shell, Tracing::EachRank, &["killed", "2"]);
-    assert_eq!(job.comes_to(Job::judge, "blocked", "rank-dead", &[2]).status, 3);
+    assert_eq!(job.comes_to("blocked", "rank-dead", &[2]).status, 3);
     job.leaves("blocked", "rank-dead", &[2], &["rank 2 was killed by SIGKILL", "ncclAllReduce #4"]);
 
     let numbers = |rank: u32| -> Vec<_> {
@@ -32,21 +32,21 @@ fn a_killed_rank_is_named_and_a_lone_trace_says_what_it_cannot_see() {
 #[test]
 fn a_rank_that_never_joins_is_named() {
     let mut job = Job::start(Shell, Tracing::EachRank, &["absent-init", "1"]);
-    job.comes_to(Job::judge, "blocked", "rank-absent", &[1]);
+    job.comes_to("blocked", "rank-absent", &[1]);
     job.leaves("blocked", "rank-absent", &[1], &["has not joined", "ncclCommInitRank"]);
 }
 
 #[test]
 fn a_rank_that_left_without_destroying_its_communicator_is_named() {
     let mut job = Job::start(Shell, Tracing::EachRank, &["exit-hang", "3"]);
-    job.comes_to(Job::judge, "blocked", "stuck-at-exit", &[3]);
+    job.comes_to("blocked", "stuck-at-exit", &[3]);
     job.leaves("blocked", "stuck-at-exit", &[3], &["rank 3 exited with status 0", "ncclCommDestroy"]);
 }
 
 #[test]
 fn a_launcher_under_why_gets_one_verdict_for_its_job() {
     let mut job = Job::start(Shell, Tracing::Launcher, &["mismatch", "0"]);
-    job.comes_to(Job::judge, "blocked", "collective-mismatch", &[0]);
+    job.comes_to("blocked", "collective-mismatch", &[0]);
     let text = job.cancel();
     for word in
         ["job of 4 ranks  BLOCKED", "rank 0 passed another count", "ranks 1-3: ncclAllReduce(count 1048576"]
@@ -58,14 +58,14 @@ fn a_launcher_under_why_gets_one_verdict_for_its_job() {
 #[test]
 fn a_slow_rank_is_no_trouble() {
     let job = Job::start(Shell, Tracing::EachRank, &["slow", "2", "250"]);
-    assert_eq!(job.comes_to(Job::judge, "progressing", "rank-slow", &[2]).job()["confidence"], "likely");
+    assert_eq!(job.comes_to("progressing", "rank-slow", &[2]).job()["confidence"], "likely");
 }
 
 #[test]
 fn a_late_attach_notices_that_a_rank_has_gone() {
     if cli::needs_root("eBPF") {
         let job = Job::start(Shell, Tracing::None, &["killed", "3"]);
-        let answer = job.comes_to(Job::attach, "blocked", "rank-dead", &[3]);
+        let answer = job.is_found("blocked", "rank-dead", &[3]);
         assert_eq!((answer.status, &answer.job()["ranks_not_seen"]), (3, &json!([3])));
     }
 }
@@ -74,10 +74,7 @@ fn a_late_attach_notices_that_a_rank_has_gone() {
 fn a_late_attach_does_not_guess_who_passed_the_wrong_count() {
     if cli::needs_root("eBPF") {
         let job = Job::start(Shell, Tracing::None, &["mismatch", "3"]);
-        assert_eq!(
-            job.comes_to(Job::attach, "blocked", "collective-wait", &[]).job()["confidence"],
-            "possible"
-        );
+        assert_eq!(job.is_found("blocked", "collective-wait", &[]).job()["confidence"], "possible");
     }
 }
 

@@ -1,7 +1,8 @@
-//! What `cuspy why` and `cuspy doctor` make of programs that hang, fail or work.
+//! What `cuspy why` and `cuspy doctor` make of programs that hang, fail or work, in real time.
+//!
+//! These tests show that each kind of evidence is gathered. The `rules` tests cover what is made of it.
 
 mod doctor;
-mod events;
 mod gpu_state;
 mod healthy;
 mod host;
@@ -10,6 +11,7 @@ mod loader;
 mod lookalikes;
 mod manual;
 mod memory;
+mod recording;
 mod stalls;
 mod support;
 mod trouble;

@@ -1,23 +1,22 @@
 //! Puts a scenario before `cuspy why` in each way that a user can, and reads the answer.
 
+#[path = "../rules/answer.rs"]
+mod answer;
+
 use std::ffi::OsString;
-use std::fs::File;
 use std::io::{BufRead, BufReader};
 use std::os::unix::process::CommandExt;
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 use std::process::{Child, ChildStdout, Command, Output, Stdio};
 use std::thread;
 use std::time::{Duration, Instant};
 
-use cuspy::diagnose::{Diagnosis, diagnose};
-use cuspy::event::Kind;
-use cuspy::file::Reader;
-use cuspy::timeline::Timeline;
 use cuspy_tests::cli::{self, Backend, shown};
 use cuspy_tests::sim::Sim;
 use nix::sys::signal::{Signal, killpg};
 use nix::unistd::Pid;
-use serde_json::Value;
+
+pub use self::answer::*;
 
 /// Ends a run that never comes to a verdict.
 const LONGEST_RUN: &str = "60";
@@ -141,16 +140,13 @@ impl Trial {
         self.answer(self.why().args(["--json", "-p", &pid.to_string()]).output().unwrap())
     }
 
-    /// The answer about a scenario that ends in trouble. It may still be working towards that when it is ready.
+    /// The answer about a scenario that ends in trouble. A scenario says "ready" once its healthy part is over.
     pub fn diagnose(&self) -> Answer {
         if let Way::Launch(_) = self.way {
             return self.launch(&["--kill"]);
         }
         let target = self.start();
-        let answers = (0..5).map(|attempt| (attempt, self.attach(target.pid())));
-        let mut settled =
-            answers.filter(|(attempt, answer)| *attempt == 4 || answer.find("cuda-progress").is_none());
-        settled.next().unwrap().1
+        self.attach(target.pid())
     }
 
     /// Reads what a run printed, and checks that its trace gives the same.
@@ -192,68 +188,5 @@ impl Drop for Target {
         // The group's id stays taken until its leader has been waited for.
         let _ = killpg(Pid::from_raw(self.pid() as i32), Signal::SIGKILL);
         let _ = self.child.wait();
-    }
-}
-
-/// What `why` said.
-pub struct Answer {
-    pub json: Value,
-    pub status: i32,
-    /// The same, as a person reads it.
-    pub text: String,
-}
-
-impl Answer {
-    pub fn processes(&self) -> &[Value] {
-        self.json["processes"].as_array().unwrap()
-    }
-
-    /// The first process that has a finding with this cause, and the finding.
-    pub fn find(&self, cause: &str) -> Option<(&Value, &Value)> {
-        self.processes().iter().find_map(|process| {
-            let findings = process["findings"].as_array().unwrap();
-            Some((process, findings.iter().find(|finding| finding["cause"] == cause)?))
-        })
-    }
-
-    /// Asserts that there is such a finding and that it says all of `words`, and gives it.
-    #[track_caller]
-    pub fn has(&self, cause: &str, words: &[impl AsRef<str>]) -> &Value {
-        let (_, finding) = self.find(cause).unwrap_or_else(|| panic!("no {cause} in:\n{}", self.text));
-        for word in words.iter().map(AsRef::as_ref) {
-            assert!(finding.to_string().contains(word), "{cause} does not say `{word}`:\n{}", self.text);
-            assert!(self.text.contains(word), "the text does not say `{word}`:\n{}", self.text);
-        }
-        finding
-    }
-
-    /// Asserts that the first process has this verdict for this cause.
-    #[track_caller]
-    pub fn is(&self, verdict: &str, cause: &str, words: &[impl AsRef<str>]) -> &Value {
-        let first = &self.json["processes"][0];
-        let said = (first["verdict"].as_str(), first["findings"][0]["cause"].as_str());
-        assert_eq!(said, (Some(verdict), Some(cause)), "\n{}", self.text);
-        let status = match verdict {
-            "blocked" | "deadlocked" | "livelocked" | "failing" => 3,
-            "unknown" => 4,
-            _ => 0,
-        };
-        assert_eq!(self.status, status, "\n{}", self.text);
-        self.has(cause, words)
-    }
-}
-
-/// Calls `check` with the diagnosis at every tick of a trace, which may have only begun to be written.
-pub fn replay(trace: &Path, mut check: impl FnMut(&Diagnosis)) {
-    let Some(mut reader) = File::open(trace).ok().and_then(|file| Reader::new(BufReader::new(file)).ok())
-    else {
-        return;
-    };
-    let mut timeline = Timeline::new(reader.header().clone());
-    while let Some(event) = reader.next_event().unwrap() {
-        timeline.apply(&event);
-        if event.kind == Kind::Tick {
-            check(&diagnose(&timeline, timeline.header.stall_ns));
-        }
     }
 }

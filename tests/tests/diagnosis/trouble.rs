@@ -1,223 +1,45 @@
-//! Every trouble scenario, launched and attached to, on both back ends and by snapshots alone.
+//! Trouble scenarios in real time: launched and attached to, on both back ends and by snapshots alone.
 
-use crate::support::{Answer, EVERY_WAY, Trial, Way, each};
+#[path = "../rules/expected.rs"]
+mod expected;
 
-type Words = &'static [&'static str];
+use self::expected::Late::{Exits, Gone, Lesser, Probed, Same};
+use self::expected::{Expected, Start};
+use crate::support::{Answer, EVERY_WAY, LAUNCHED, Trial, Way, each};
 
-/// What is left to find once the trouble has begun.
-#[derive(Clone, Copy)]
-enum Late {
-    /// The same verdict and cause, with these words, even without probes.
-    Same(Words),
-    /// The same with probes. Without them, anything that is not sure of itself.
-    Probed(Words),
-    /// This verdict and cause, with these words.
-    Lesser(&'static str, &'static str, Words),
-    /// Perhaps nothing.
-    Gone,
-    /// The process exits, so there is nothing to attach to.
-    Exits,
-}
-
-use Late::{Exits, Gone, Lesser, Probed, Same};
-
-fn check(line: &str, verdict: &str, cause: &str, words: Words, late: Late) {
-    let ways = if matches!(late, Exits) { &EVERY_WAY[..2] } else { &EVERY_WAY };
-    each(ways, |way| {
+fn check(line: &str, expected: Expected) {
+    let Expected(_, cause, _, late) = expected;
+    each(if matches!(late, Exits) { &LAUNCHED } else { &EVERY_WAY }, |way| {
         let mut trial = Trial::new(way, &format!("trouble/{line}"));
         if cause == "dead-context" {
             // The wait for the kernel that the watchdog ends must not count as a stall.
             trial.stall = "3";
         }
-        let answer = trial.diagnose();
-        let (verdict, cause, words) = match (way, late) {
-            (Way::Launch(_), _) => (verdict, cause, words),
-            (_, Same(words)) | (Way::Attach(_), Probed(words)) => (verdict, cause, words),
-            (_, Lesser(verdict, cause, words)) => (verdict, cause, words),
-            _ => return is_right_or_unsure(&answer, cause),
+        let start = match way {
+            Way::Launch(_) => Start::Launch,
+            Way::Attach(_) => Start::Attach,
+            Way::Snapshots => Start::Snapshots,
         };
-        let words: Vec<_> = words.iter().map(|word| trial.expand(word)).collect();
-        // Without probes, one long call cannot always be told from many short ones.
-        let is_unsure = way == Way::Snapshots && answer.status == 4;
-        let verdict = if is_unsure { "unknown" } else { verdict };
-        let finding = answer.is(verdict, cause, &words);
-        assert!(verdict != "deadlocked" || finding["confidence"] == "proven", "{}", answer.text);
+        expected.check(&trial.diagnose(), start, &trial.expand("@"));
+        crate::recording::pin(&trial);
     });
 }
 
-fn is_right_or_unsure(answer: &Answer, cause: &str) {
-    assert!(!answer.processes().is_empty(), "{}", answer.text);
-    for process in answer.processes() {
-        let finding = &process["findings"][0];
-        let is_unsure = process["verdict"] == "unknown" || finding["confidence"] == "possible";
-        // A parent does wait for the child that it forked too late.
-        let is_true =
-            finding["cause"] == cause || cause == "fork-after-init" && finding["cause"] == "host-wait";
-        assert!(is_unsure || is_true, "sure of something else than {cause}:\n{}", answer.text);
-    }
-}
-
 macro_rules! table {
-    ($($name:ident: $line:literal, $verdict:literal, $cause:literal, $words:expr, $late:expr;)*) => {$(
+    (@test [$($mark:meta)?] $name:ident, $body:expr) => {
         #[test]
+        $(#[$mark])?
         fn $name() {
-            check($line, $verdict, $cause, &$words, $late);
+            $body
         }
+    };
+    (live { $($live:tt)* } recorded { $($recorded:tt)* }) => {
+        table!([] $($live)*);
+        table!([ignore = "the rules tests replay it; run it to record it anew"] $($recorded)*);
+    };
+    ($mark:tt $($name:ident: $line:literal, $verdict:literal, $cause:literal, $words:expr, $late:expr;)*) => {$(
+        table!(@test $mark $name, check($line, Expected($verdict, $cause, &$words, $late)));
     )*};
 }
 
-table! {
-    endless_stream_c: "endless_work stream", "blocked", "device-work",
-        ["cudaStreamSynchronize", "3 launches", "spin_on_flag", "3.0 GiB", "endless_work.c:"],
-        Same(&["cudaStreamSynchronize", "endless_work.c:"]);
-    endless_device_c: "endless_work device", "blocked", "device-work",
-        ["cudaDeviceSynchronize", "spin_on_flag"], Same(&["cudaDeviceSynchronize"]);
-    endless_event_c: "endless_work event", "blocked", "device-work",
-        ["cudaEventSynchronize", "spin_on_flag"], Same(&["cudaEventSynchronize"]);
-    endless_copy_c: "endless_work copy", "blocked", "device-work",
-        ["cudaMemcpy", "spin_on_flag"], Same(&["cudaMemcpy"]);
-    endless_blocking_c: "endless_work blocking", "blocked", "device-work",
-        ["cudaDeviceSynchronize", "asleep", "spin_on_flag"], Same(&["cudaDeviceSynchronize"]);
-    endless_stream_py: "endless_work.py stream", "blocked", "device-work",
-        ["cuStreamSynchronize", "1 launch not known to have finished: attention_fwd"],
-        Same(&["cuStreamSynchronize"]);
-    endless_device_py: "endless_work.py device", "blocked", "device-work",
-        ["cuCtxSynchronize", "finished: attention_fwd"], Same(&["cuCtxSynchronize"]);
-    endless_event_py: "endless_work.py event", "blocked", "device-work",
-        ["cuEventSynchronize", "finished: attention_fwd"], Same(&["cuEventSynchronize"]);
-    endless_copy_py: "endless_work.py copy", "blocked", "device-work",
-        ["cuMemcpyDtoH", "finished: attention_fwd"], Same(&["cuMemcpyDtoH"]);
-    endless_blocking_py: "endless_work.py blocking", "blocked", "device-work",
-        ["cuEventSynchronize", "asleep", "finished: attention_fwd"], Same(&["cuEventSynchronize"]);
-
-    host_mutex_c: "host_wait mutex", "blocked", "host-wait",
-        ["cache_lock, held by thread", "(prefetch)", "1.2 GiB", "launched nothing"],
-        Same(&["cache_lock, held by thread", "(prefetch)"]);
-    host_pipe_c: "host_wait pipe", "blocked", "host-wait",
-        ["written by feeder[", "in read_pipe", "1.2 GiB"], Same(&["written by feeder["]);
-    host_socket_c: "host_wait socket", "blocked", "host-wait",
-        ["TCP connection to 127.0.0.1:", "feeder["], Same(&["TCP connection to 127.0.0.1:", "feeder["]);
-    host_child_c: "host_wait child", "blocked", "host-wait", ["feeder["], Same(&["feeder["]);
-    host_flock_c: "host_wait flock @/lock", "blocked", "host-wait",
-        ["@/lock, held by feeder["], Same(&["@/lock, held by feeder["]);
-    host_fcntl_c: "host_wait fcntl @/lock", "blocked", "host-wait",
-        ["@/lock, held by feeder["], Same(&["@/lock, held by feeder["]);
-    host_mutex_py: "host_wait.py mutex", "blocked", "host-wait",
-        ["held by thread", "900.0 MiB"], Same(&["held by thread"]);
-    // Without its history, a wait on a Python lock may be an idle worker's.
-    host_lock_py: "host_wait.py lock", "blocked", "host-wait",
-        ["next_batch()", "900.0 MiB"], Lesser("unknown", "host-wait", &["next_batch()"]);
-    host_pipe_py: "host_wait.py pipe", "blocked", "host-wait",
-        ["written by sleep["], Same(&["written by sleep["]);
-    host_socket_py: "host_wait.py socket", "blocked", "host-wait",
-        ["Unix socket", "sleep["], Same(&["Unix socket", "sleep["]);
-    host_child_py: "host_wait.py child", "blocked", "host-wait", ["sleep["], Same(&["sleep["]);
-    host_flock_py: "host_wait.py flock @/lock", "blocked", "host-wait",
-        ["@/lock, held by python3["], Same(&["@/lock, held by python3["]);
-    host_fcntl_py: "host_wait.py fcntl @/lock", "blocked", "host-wait",
-        ["@/lock, held by python3["], Same(&["@/lock, held by python3["]);
-
-    stuck_init_c: "stuck_init @", "blocked", "stuck-in-init",
-        ["cuInit", "@/control", "mps-control[", "MPS"], Same(&["@/control", "mps-control[", "MPS"]);
-    stuck_init_py: "stuck_init.py @", "blocked", "stuck-in-init",
-        ["cuInit", "@/control", "python3[", "MPS"], Same(&["@/control", "MPS"]);
-
-    hidden_free_c: "hidden_sync free", "blocked", "hidden-sync",
-        ["cudaFree is waiting", "persistent_server", "victim", "cudaMemcpyAsync"],
-        Same(&["cudaFree", "victim", "cudaMemcpyAsync"]);
-    hidden_load_c: "hidden_sync load", "blocked", "hidden-sync",
-        ["cudaLaunchKernel is waiting", "persistent_server", "victim", "CUDA_MODULE_LOADING"],
-        Same(&["victim", "CUDA_MODULE_LOADING"]);
-    hidden_free_py: "hidden_sync.py free", "blocked", "hidden-sync",
-        ["cuMemFreeHost is waiting", "ring_poller", "victim", "cuMemGetInfo"], Same(&["cuMemFreeHost", "victim"]);
-    hidden_load_py: "hidden_sync.py load", "blocked", "hidden-sync",
-        ["cuModuleLoadData is waiting", "ring_poller", "victim"], Same(&["cuModuleLoadData", "victim"]);
-
-    callback_mutex_c: "callback_lock", "deadlocked", "callback-deadlock",
-        ["cudaStreamSynchronize", "results_lock", "on_frame_done"],
-        Lesser("blocked", "callback-deadlock", &["results_lock", "on_frame_done"]);
-    callback_mutex_py: "callback_lock.py mutex", "deadlocked", "callback-deadlock",
-        ["cuCtxSynchronize", "held by thread"], Probed(&["cuCtxSynchronize"]);
-    callback_gil_py: "callback_lock.py gil", "deadlocked", "callback-deadlock",
-        ["cuCtxSynchronize", "GIL"], Probed(&["GIL"]);
-    lock_cycle_c: "lock_cycle plain", "deadlocked", "lock-cycle",
-        ["2 threads", "queue_lock", "table_lock", "flush_table"], Same(&["queue_lock", "table_lock"]);
-    lock_cycle_py: "lock_cycle.py plain", "deadlocked", "lock-cycle", ["3 threads"], Same(&["3 threads"]);
-    timed_cycle_c: "lock_cycle timed", "blocked", "lock-cycle",
-        ["queue_lock", "table_lock", "timeout"], Same(&["timeout"]);
-    timed_cycle_py: "lock_cycle.py timed", "blocked", "lock-cycle", ["timeout"], Same(&["timeout"]);
-
-    polling_stream_c: "polling stream", "livelocked", "polling",
-        ["cudaStreamQuery", "finished: relax"], Probed(&["cudaStreamQuery"]);
-    polling_event_c: "polling event", "livelocked", "polling",
-        ["cudaEventQuery", "finished: relax"], Probed(&["cudaEventQuery"]);
-    polling_stream_py: "polling.py stream", "livelocked", "polling",
-        ["cuStreamQuery", "the oldest is top_k"], Probed(&["cuStreamQuery"]);
-    polling_event_py: "polling.py event", "livelocked", "polling",
-        ["cuEventQuery", "the oldest is top_k"], Probed(&["cuEventQuery"]);
-
-    retry_c: "oom_livelock retry", "livelocked", "oom-livelock",
-        ["keeps retrying", "1.0 GiB", "3.5 GiB in 2 blocks"], Probed(&["keeps retrying", "1.0 GiB"]);
-    retry_py: "oom_livelock.py retry", "livelocked", "oom-livelock",
-        ["keeps retrying", "600.0 MiB", "2.3 GiB"], Probed(&["600.0 MiB"]);
-    evict_c: "oom_livelock evict", "livelocked", "oom-livelock",
-        ["keeps evicting", "launches nothing", "160.0 MiB"], Probed(&["keeps evicting"]);
-    evict_py: "oom_livelock.py evict", "livelocked", "oom-livelock",
-        ["keeps evicting", "launches nothing", "of 3.0 GiB"], Probed(&["keeps evicting"]);
-
-    garbage_exit_c: "out_of_memory exit", "failing", "out-of-memory",
-        ["128.0 MiB failed", "worked earlier", "13 blocks", "never fell", "garbage collector"], Exits;
-    garbage_linger_c: "out_of_memory linger", "failing", "out-of-memory", ["128.0 MiB failed", "1.6 GiB"], Gone;
-    garbage_exit_py: "out_of_memory.py exit", "failing", "out-of-memory",
-        ["190.7 MiB failed", "worked earlier", "9 blocks", "never fell", "garbage collector"], Exits;
-    garbage_linger_py: "out_of_memory.py linger", "failing", "out-of-memory", ["190.7 MiB failed"], Gone;
-
-    illegal_c: "dead_context illegal", "failing", "dead-context",
-        ["trace_rays failed", "(700)", "cudaMemcpy only reported", "only a restart"], Probed(&["(700)"]);
-    illegal_exit_c: "dead_context illegal exit", "failing", "dead-context", ["trace_rays failed"], Exits;
-    watchdog_c: "dead_context timeout", "failing", "dead-context",
-        ["watchdog ended trace_rays", "(702)", "cudaMemcpy only reported"], Probed(&["watchdog"]);
-    watchdog_many_c: "dead_context timeout-many exit", "failing", "dead-context",
-        ["watchdog ended one of", "the oldest is shade", "trace_rays"], Exits;
-    illegal_py: "dead_context.py illegal", "failing", "dead-context",
-        ["nbody_forces failed", "cuMemFree only reported"], Probed(&["(700)"]);
-    watchdog_py: "dead_context.py timeout exit", "failing", "dead-context",
-        ["watchdog ended nbody_forces", "cuMemFree only reported"], Exits;
-    watchdog_many_py: "dead_context.py timeout-many", "failing", "dead-context",
-        ["watchdog ended one of", "4 launches", "morton_sort", "total_energy", "nbody_forces"], Probed(&["(702)"]);
-
-    fork_error_c: "fork_after_init error", "failing", "fork-after-init",
-        ["forked from fork_after_init[", "cudaMalloc returned"], Probed(&["(3)"]);
-    fork_exit_c: "fork_after_init error-exit", "failing", "fork-after-init", ["cudaMalloc returned"], Exits;
-    fork_lock_c: "fork_after_init lock", "blocked", "fork-after-init",
-        ["allocator_lock", "held at the fork"], Same(&["allocator_lock", "held at the fork"]);
-    fork_error_py: "fork_after_init.py error", "failing", "fork-after-init",
-        ["forked from python3[", "cuInit returned", "spawn"], Probed(&["cuInit returned"]);
-    fork_exit_py: "fork_after_init.py error-exit", "failing", "fork-after-init", ["cuInit returned"], Exits;
-    fork_lock_py: "fork_after_init.py lock", "blocked", "fork-after-init",
-        ["forked child python3[", "with logging_lock"], Same(&["with logging_lock"]);
-
-    stale_before_c: "stale_lock before @/baton", "blocked", "stale-lock", ["remove @/baton"], Probed(&["@/baton"]);
-    stale_after_c: "stale_lock after @/baton", "blocked", "stale-lock",
-        ["remove @/baton", "80.0 MiB"], Probed(&["@/baton"]);
-    stale_before_py: "stale_lock.py before @/baton", "blocked", "stale-lock",
-        ["remove @/baton", "wait_for_other_build"], Probed(&["@/baton"]);
-    stale_after_py: "stale_lock.py after @/baton", "blocked", "stale-lock",
-        ["remove @/baton", "450.0 MiB"], Probed(&["@/baton"]);
-
-    uninterruptible_c: "host_stuck uninterruptible", "blocked", "uninterruptible-sleep",
-        ["vfork"], Same(&["vfork"]);
-    uninterruptible_py: "host_stuck.py uninterruptible", "blocked", "uninterruptible-sleep",
-        ["sleep_uninterruptibly"], Same(&["sleep_uninterruptibly"]);
-    stopped_c: "host_stuck stopped", "blocked", "process-stopped", ["kill -CONT"], Same(&["kill -CONT"]);
-    stopped_py: "host_stuck.py stopped", "blocked", "process-stopped", ["kill -CONT"], Same(&["kill -CONT"]);
-
-    idle_in_call_c: "idle_context call", "blocked", "device-work",
-        ["a host function", "config_arrived", "await_config", "120.0 MiB"], Same(&["a host function", "await_config"]);
-    idle_on_lock_c: "idle_context lock", "deadlocked", "lock-cycle",
-        ["holds itself", "config_lock", "120.0 MiB"], Same(&["holds itself"]);
-    idle_in_call_py: "idle_context.py call", "blocked", "device-work",
-        ["cuStreamWaitValue32", "no kernel", "64.0 MiB"], Same(&["cuStreamSynchronize"]);
-    idle_on_lock_py: "idle_context.py lock", "blocked", "host-wait",
-        ["launched nothing", "session_lock.acquire()", "64.0 MiB"], Lesser("unknown", "host-wait", &["session_lock.acquire()"]);
-}
+include!("../rules/trouble_table.rs");

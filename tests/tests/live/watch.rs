@@ -88,7 +88,7 @@ fn a_late_hang_gives_one_trace(backend: Backend) {
     };
     assert!(run("report --table memory").contains("load_model"));
     assert!(run("export -o -").contains(r#""name":"cudaEventSynchronize (never returned)""#));
-    assert!(run("replay").contains("the calls before this are left out"));
+    assert!(run("replay").contains("the trace starts from a checkpoint"));
     assert!(run("replay --at 1ms").contains("only the time after"));
 
     // Once it has recovered, the next hang is another incident.

@@ -1,25 +1,17 @@
 //! Jobs of four ranks under Open MPI, on the simulated NCCL.
 
-use std::time::{Duration, Instant};
-
 use cuspy_tests::cli;
 use cuspy_tests::job::{Answer, Job, Launcher::OpenMpi, Tracing};
 use serde_json::json;
 
-/// The verdict, once every rank has come to where it stays, and the odd one's is `state`.
+/// The verdict, in which the odd rank has `state` and the others are grouped together.
 fn settled(job: &Job, verdict: &str, cause: &str, odd: u32, state: &str) -> Answer {
     let others: Vec<_> = (0..4).filter(|&rank| rank != odd).collect();
-    let began = Instant::now();
-    loop {
-        let answer = job.comes_to(Job::judge, verdict, cause, &[odd]);
-        let groups = answer.job()["groups"].as_array().unwrap().iter().map(|group| &group["ranks"]);
-        let is_grouped = json!(groups.collect::<Vec<_>>()) == json!([[odd], others]);
-        let is_placed = answer.job()["groups"][0]["state"].as_str().unwrap().contains(state);
-        if is_grouped && is_placed && answer.status != 4 {
-            return answer;
-        }
-        assert!(began.elapsed() < Duration::from_secs(120), "{}", job.text());
-    }
+    let answer = job.comes_to(verdict, cause, &[odd]);
+    let groups = answer.job()["groups"].as_array().unwrap().iter().map(|group| &group["ranks"]);
+    assert_eq!(json!(groups.collect::<Vec<_>>()), json!([[odd], others]), "{}", job.text());
+    assert!(answer.job()["groups"][0]["state"].as_str().unwrap().contains(state), "{}", job.text());
+    answer
 }
 
 #[test]
@@ -62,7 +54,7 @@ fn a_late_attach_to_the_launcher_finds_the_odd_rank_by_its_stack() {
         return;
     }
     let job = Job::start(OpenMpi, Tracing::None, &["absent", "2"]);
-    let answer = job.comes_to(Job::attach, "blocked", "rank-absent", &[2]);
+    let answer = job.is_found("blocked", "rank-absent", &[2]);
     assert!(answer.job()["groups"][0]["state"].as_str().unwrap().contains("wait_for_data"), "{answer:?}");
     assert_eq!(answer.json["processes"].as_array().unwrap().len(), 4, "the launcher is listed: {answer:?}");
     assert_eq!((answer.status, job.judge().unwrap().json), (3, answer.json));
@@ -73,6 +65,6 @@ fn a_late_attach_to_the_launcher_finds_the_odd_rank_by_its_stack() {
 fn a_late_attach_takes_a_slow_rank_for_no_trouble() {
     if cli::needs_root("eBPF") {
         let job = Job::start(OpenMpi, Tracing::None, &["slow", "1", "250"]);
-        assert_ne!(job.comes_to(Job::attach, "progressing", "rank-slow", &[1]).status, 3);
+        assert_ne!(job.is_found("progressing", "rank-slow", &[1]).status, 3);
     }
 }

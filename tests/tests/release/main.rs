@@ -3,6 +3,7 @@
 //! These tests need no root, no simulator and no waiting. The Rust API is pinned by tests/compat.
 
 mod flags;
+mod host;
 mod outputs;
 #[path = "../outputs/picture.rs"]
 #[allow(dead_code, reason = "it is shared with the tests of exports")]

@@ -164,7 +164,7 @@ fn last_change(process: &Process) -> Nanos {
 
 /// For a process that has made no call: the last activity of its nearest ancestor that has made calls.
 fn last_activity_above(timeline: &Timeline, process: &Process) -> Option<Nanos> {
-    let line = std::iter::successors(Some(process), |it| timeline.process(it.parent()?)).take(16);
+    let line = std::iter::once(process).chain(timeline.ancestors(process));
     let caller = line.take_while(|it| it.exit.is_none()).find(|it| it.has_used_api)?;
     caller.last_activity.filter(|_| caller.pid != process.pid)
 }

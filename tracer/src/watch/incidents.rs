@@ -126,11 +126,8 @@ enum Relation {
 }
 
 fn relation(timeline: &Timeline, diagnosis: &Diagnosis, one: &Process, other: &Process) -> Relation {
-    let descends = |child: &Process, ancestor: &Process| {
-        let parent = |process: &Process| process.parent().unwrap_or(process.identity.parent);
-        let line = std::iter::successors(Some(parent(child)), |&pid| timeline.process(pid).map(parent));
-        line.take(16).any(|pid| pid == ancestor.pid)
-    };
+    let descends =
+        |child: &Process, ancestor: &Process| timeline.ancestor_pids(child).any(|pid| pid.0 == ancestor.pid);
     // Process 1 adopts the orphans of every job.
     let are_siblings = one.identity.parent > 1 && one.identity.parent == other.identity.parent;
     // Ranks that no launcher has numbered are known by their communicators.

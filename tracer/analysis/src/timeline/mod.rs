@@ -28,6 +28,7 @@ mod work;
 
 use std::collections::{BTreeSet, VecDeque};
 
+use cuspy_format::Pid;
 use cuspy_format::catalogue::Api;
 use cuspy_format::checkpoint::Assembler;
 use cuspy_format::event::{Ending, Event, Fact, Header, Kind, Nanos};
@@ -113,6 +114,20 @@ impl Timeline {
     /// All processes that are remembered, in no particular order.
     pub fn processes(&self) -> impl Iterator<Item = &Process> {
         self.displaced.iter().chain(self.processes.values()).map(Box::as_ref)
+    }
+
+    /// The ids of a process's parent, its grandparent and so on. The last may belong to a process that is not followed.
+    pub fn ancestor_pids<'a>(&'a self, process: &Process) -> impl Iterator<Item = Pid> + use<'a> {
+        let parent = |process: &Process| process.parent().unwrap_or(process.identity.parent);
+        let pids = std::iter::successors(Some(parent(process)), move |&pid| self.process(pid).map(parent));
+        // Reused ids can make the parents a cycle, so the walk stops where an id comes round again.
+        let mut seen = BTreeSet::from([0, process.pid]);
+        pids.take_while(move |&pid| seen.insert(pid)).map(Pid)
+    }
+
+    /// Those ancestors, as far as they are followed.
+    pub fn ancestors<'a>(&'a self, process: &Process) -> impl Iterator<Item = &'a Process> + use<'a> {
+        self.ancestor_pids(process).map_while(|pid| self.process(pid.0))
     }
 
     /// The calls that the last event ended, innermost first.

@@ -82,7 +82,7 @@ impl StreamTracks {
         if let Some((id, work)) = streams.queued_since(&mut self.seen, self.latest)
             && dictionary.function(work.function).op != Op::CreateUserEvent
         {
-            self.queue(dictionary, streams, id, work, (call, thread));
+            self.queue(streams, id, work, (call, thread));
             if work.is_launch {
                 return Ok(());
             }
@@ -106,14 +106,7 @@ impl StreamTracks {
         self.connect(writer, call, thread)
     }
 
-    fn queue(
-        &mut self,
-        dictionary: &Dictionary,
-        streams: &Streams,
-        id: StreamId,
-        work: &Work,
-        (call, thread): (&Call, Track),
-    ) {
+    fn queue(&mut self, streams: &Streams, id: StreamId, work: &Work, (call, thread): (&Call, Track)) {
         self.latest = Some(id);
         if self.tracks.len() >= MAX_STREAMS && !self.tracks.contains_key(&id) {
             self.undrawn_operations += 1;
@@ -121,10 +114,9 @@ impl StreamTracks {
         }
         let stream = self.tracks.entry(id).or_insert_with(|| {
             let device = streams.device_of(id).map(|device| format!("GPU {device} ")).unwrap_or_default();
-            let word = dictionary.function(work.function).api.family().stream_word;
             let which =
                 id.thread().map_or(Value::Handle(work.stream).to_string(), |tid| format!("of thread {tid}"));
-            let name = format!("{device}{word} {which} (inferred)");
+            let name = format!("{device}stream {which} (inferred)");
             StreamTrack { name, track: None, queue: VecDeque::new(), drawn_until: 0 }
         });
         if stream.queue.is_empty() {

@@ -319,6 +319,7 @@ fn sees_all_ranks(cx: &ProcessContext) -> bool {
             && !timeline.header.roots.contains(&other.pid)
     };
     is_local
+        && process.parent().is_some()
         && cx.ancestors().any(|ancestor| ancestor.rank() != Some(rank))
         && !timeline.processes().any(may_be_any_rank)
 }

@@ -13,7 +13,6 @@ mod progress;
 mod threads;
 
 use std::cell::OnceCell;
-use std::collections::BTreeSet;
 
 use cuspy_format::Pid;
 use cuspy_format::catalogue::{Api, Op, library_stem};
@@ -64,19 +63,12 @@ impl<'a> ProcessContext<'a> {
         Pid(self.process.pid)
     }
 
-    /// The ids of the parent, the grandparent and so on. The last may belong to a process that is forgotten.
     pub fn ancestor_pids(&self) -> impl Iterator<Item = Pid> + use<'a> {
-        let timeline = self.timeline;
-        // Reused ids can make the parents a cycle, so the walk stops where an id comes round again.
-        let mut seen = BTreeSet::from([self.process.pid]);
-        let pids = std::iter::successors(self.process.parent(), |&pid| timeline.process(pid)?.parent());
-        pids.take_while(move |&pid| seen.insert(pid)).map(Pid)
+        self.timeline.ancestor_pids(self.process)
     }
 
-    /// The parent, the grandparent and so on, as far as they are followed.
     pub fn ancestors(&self) -> impl Iterator<Item = &'a Process> + use<'a> {
-        let timeline = self.timeline;
-        self.ancestor_pids().map_while(|pid| timeline.process(pid.0))
+        self.timeline.ancestors(self.process)
     }
 
     /// Whether the process was forked, and has not called exec since.

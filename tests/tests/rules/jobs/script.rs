@@ -5,21 +5,21 @@ use std::sync::Arc;
 use cuspy_format::catalogue::{Api, Role::Stream};
 use cuspy_format::recording::Origin;
 
-use crate::diagnose::{Diagnosis, Inquiry, Job, Verdict};
-use crate::event::{Event, Fact, Kind, Nanos};
-use crate::job;
-use crate::output::verdict::{Style, render_with};
-use crate::snapshot::{self, Identity, Snapshot, State, Thread};
-pub use crate::timeline::script::{FLOAT, STREAM};
-use crate::timeline::script::{PID, Script};
-use crate::units::SECOND;
+use cuspy::diagnose::{Diagnosis, DiagnosisBuilder, Job, Verdict};
+use cuspy::event::{Event, Fact, Kind, Nanos};
+use cuspy::job;
+use cuspy::output::verdict::{Style, render_with};
+use cuspy::snapshot::{self, Identity, Snapshot, State, Thread};
+use cuspy::units::SECOND;
+pub use cuspy_analysis::timeline::script::{FLOAT, STREAM};
+use cuspy_analysis::timeline::script::{PID, Script};
 
 pub const STALL: Nanos = 10 * SECOND;
 pub const WORLD: u64 = 0xc0;
 
-pub struct Story(pub Vec<Script>);
+pub struct JobScript(pub Vec<Script>);
 
-impl Story {
+impl JobScript {
     /// Ranks that have loaded CUDA and NCCL.
     pub fn new(size: usize, origin: Origin) -> Self {
         let rank = |rank: usize| {
@@ -38,19 +38,19 @@ impl Story {
             }
             script
         };
-        Story((0..size).map(rank).collect())
+        JobScript((0..size).map(rank).collect())
     }
 
     /// Ranks that have joined, and have finished three all-reduces.
     pub fn training(size: usize) -> Self {
-        let mut story = Story::new(size, Origin::Launched);
-        story.each(|rank, script| {
+        let mut ranks = JobScript::new(size, Origin::Launched);
+        ranks.each(|rank, script| {
             script.join(WORLD, rank, size as u64);
             (0..3).for_each(|_| {
                 _ = script.all_reduce(WORLD, 100).call("cuStreamSynchronize", &[(Stream, STREAM)])
             });
         });
-        story
+        ranks
     }
 
     pub fn each(&mut self, mut act: impl FnMut(u64, &mut Script)) -> &mut Self {
@@ -113,15 +113,19 @@ impl Story {
 
     pub fn judge(&self) -> Diagnosis {
         let placements = job::place(&self.0.iter().map(|script| &script.timeline.header).collect::<Vec<_>>());
-        let mut inquiry = Inquiry::default();
+        let mut builder = DiagnosisBuilder::default();
         for (script, placement) in self.0.iter().zip(placements) {
-            inquiry.add(&script.timeline, STALL, placement, Some("trace"));
+            builder.add(&script.timeline, STALL, placement, Some("trace"));
         }
-        inquiry.conclude()
+        builder.conclude()
     }
 
     pub fn text(&self) -> String {
         render_with(&self.judge(), Style { colour: false, width: None, threads: None }, &|_| String::new())
+    }
+
+    pub fn answer(&self) -> crate::Answer {
+        crate::Answer::of(&self.judge(), self.text())
     }
 
     /// Asserts the verdict, and that its text has all of `words`.
