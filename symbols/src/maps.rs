@@ -3,7 +3,7 @@
 use std::ffi::OsString;
 use std::os::unix::ffi::OsStringExt;
 use std::path::PathBuf;
-use std::{fs, io};
+use std::{fs, io, io::BufRead};
 
 /// One line of the memory map.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
@@ -47,6 +47,12 @@ impl Mapping {
     pub fn is_labelled(&self, label: &str) -> bool {
         self.path.as_os_str() == label
     }
+
+    /// Its share of [`code_size`].
+    pub(crate) fn code_size(&self) -> u64 {
+        let counts = self.executable && !self.writable && !self.is_labelled("[vsyscall]");
+        if counts { self.end - self.start } else { 0 }
+    }
 }
 
 /// Reads the mappings of `pid`, in address order. A process that has exited gives `NotFound`.
@@ -59,12 +65,15 @@ pub fn read(pid: u32) -> io::Result<Vec<Mapping>> {
 pub(crate) fn read_through_live_thread(pid: u32) -> io::Result<(u32, Vec<Mapping>)> {
     let refusal = match fs::read(format!("/proc/{pid}/maps")) {
         Ok(text) if !text.is_empty() => return Ok((pid, parse(&text))),
+        Err(error) if is_shortage(&error) => return Err(error),
         other => other.err(),
     };
-    for tid in threads(pid).filter(|&tid| tid != pid) {
+    for tid in list_threads(pid)?.filter(|&tid| tid != pid) {
         match fs::read(format!("/proc/{pid}/task/{tid}/maps")) {
             Ok(text) if !text.is_empty() => return Ok((tid, parse(&text))),
-            Err(error) if error.kind() == io::ErrorKind::PermissionDenied => return Err(error),
+            Err(error) if error.kind() == io::ErrorKind::PermissionDenied || is_shortage(&error) => {
+                return Err(error);
+            }
             _ => {}
         }
     }
@@ -74,26 +83,66 @@ pub(crate) fn read_through_live_thread(pid: u32) -> io::Result<(u32, Vec<Mapping
     }))
 }
 
+/// Reads the mappings of the thread `task` until `is_enough` accepts one. Returns those before it, and its start.
+/// The kernel makes the text a page at a time, so the mappings after it cost nothing.
+pub(crate) fn read_until(
+    task: u32,
+    mut is_enough: impl FnMut(&Mapping) -> bool,
+) -> io::Result<(Vec<Mapping>, Option<u64>)> {
+    let mut mappings = Vec::new();
+    for line in io::BufReader::with_capacity(2048, fs::File::open(format!("/proc/{task}/maps"))?).split(b'\n')
+    {
+        let Some(mapping) = parse_line(&line?) else { continue };
+        if is_enough(&mapping) {
+            return Ok((mappings, Some(mapping.start)));
+        }
+        push(&mut mappings, mapping);
+    }
+    Ok((mappings, None))
+}
+
+/// The kernel's count of the bytes that are mapped executable and not writable, if it gives one.
+pub(crate) fn code_size(task: u32) -> io::Result<Option<u64>> {
+    let status = fs::read(format!("/proc/{task}/status"))?;
+    let status = String::from_utf8_lossy(&status);
+    let kib = |name| {
+        status.lines().find_map(|line| line.strip_prefix(name)?.split_whitespace().next()?.parse().ok())
+    };
+    Ok(kib("VmExe:").zip(kib("VmLib:")).map(|(program, libraries): (u64, u64)| (program + libraries) << 10))
+}
+
+/// Whether this process has run out of descriptors, memory or threads. Such an error says nothing about a target.
+#[doc(hidden)]
+pub fn is_shortage(error: &io::Error) -> bool {
+    matches!(error.raw_os_error(), Some(libc::EMFILE | libc::ENFILE | libc::ENOMEM | libc::EAGAIN))
+}
+
 /// Reads this process's mappings, whichever PID namespace `/proc` belongs to.
 pub(crate) fn read_own() -> io::Result<Vec<Mapping>> {
     fs::read("/proc/self/maps").map(|text| parse(&text))
 }
 
 pub(crate) fn threads(pid: u32) -> impl Iterator<Item = u32> {
-    let entries = fs::read_dir(format!("/proc/{pid}/task")).into_iter().flatten();
-    entries.filter_map(|entry| entry.ok()?.file_name().to_str()?.parse().ok())
+    list_threads(pid).into_iter().flatten()
+}
+
+fn list_threads(pid: u32) -> io::Result<impl Iterator<Item = u32>> {
+    let entries = fs::read_dir(format!("/proc/{pid}/task"))?;
+    Ok(entries.filter_map(|entry| entry.ok()?.file_name().to_str()?.parse().ok()))
 }
 
 fn parse(text: &[u8]) -> Vec<Mapping> {
-    let mut mappings: Vec<Mapping> = Vec::new();
-    for mapping in text.split(|&byte| byte == b'\n').filter_map(parse_line) {
-        // The file is read a page at a time, so a mapping that grew in between comes again. The later wins.
-        while mappings.last().is_some_and(|last| last.end > mapping.start) {
-            mappings.pop();
-        }
-        mappings.push(mapping);
-    }
+    let mut mappings = Vec::new();
+    text.split(|&byte| byte == b'\n').filter_map(parse_line).for_each(|mapping| push(&mut mappings, mapping));
     mappings
+}
+
+/// The file is read a page at a time, so a mapping that grew in between comes again. The later line wins.
+fn push(mappings: &mut Vec<Mapping>, mapping: Mapping) {
+    while mappings.last().is_some_and(|last| last.end > mapping.start) {
+        mappings.pop();
+    }
+    mappings.push(mapping);
 }
 
 fn parse_line(line: &[u8]) -> Option<Mapping> {

@@ -3,6 +3,7 @@
 //! A target's files are not trusted: they may be malformed, or be truncated while in use, which would turn an
 //! access to a mapped file into SIGBUS. They may also be huge, so only the program headers are read at first.
 
+mod backing;
 mod dynamic;
 mod headers;
 mod imports;
@@ -14,12 +15,14 @@ mod symbols;
 use std::fs::File;
 use std::ops::Range;
 use std::os::unix::fs::FileExt;
-use std::sync::OnceLock;
+use std::sync::{Arc, OnceLock};
 use std::{fmt, io};
 
 use object::elf::{self, FileHeader64};
 use object::{LittleEndian as Le, pod};
 
+use self::backing::Backing;
+pub(crate) use self::backing::Reopen;
 use self::headers::{Segment, find_build_id, parse_header};
 pub use self::links::Links;
 pub(crate) use self::sections::Section;
@@ -56,7 +59,7 @@ pub enum Error {
 
 /// An open x86-64 executable or shared library. All addresses are link-time ones.
 pub struct Elf {
-    file: File,
+    file: Backing,
     /// The run-time address of the ELF header, if `file` is a process's memory and not a file on disk.
     loaded_at: Option<u64>,
     size: u64,
@@ -95,7 +98,7 @@ impl Elf {
         file.read_exact_at(&mut start, loaded_at.unwrap_or_default())?;
         let header = parse_header(&start)?;
         let mut elf = Elf {
-            file,
+            file: Backing::new(file),
             loaded_at,
             size,
             header,
@@ -113,8 +116,28 @@ impl Elf {
     }
 
     /// The open file. Deleting or replacing its path does not affect it.
+    ///
+    /// A module's file is closed between reads if it is on FUSE, or if half of this process's descriptors were in
+    /// use when it was loaded. This then opens it for good, or returns an empty file if it can no longer be opened.
     pub fn file(&self) -> &File {
-        &self.file
+        self.file.keep()
+    }
+
+    /// The file, which stays open for at least as long as the result is held.
+    #[doc(hidden)]
+    pub fn open_file(&self) -> io::Result<Arc<File>> {
+        self.file.open()
+    }
+
+    /// The first error in reading the file. After an error, whatever was parsed from the file may be incomplete.
+    #[doc(hidden)]
+    pub fn read_failure(&self) -> Option<&str> {
+        self.file.failure()
+    }
+
+    /// Gives up the descriptor. Each later read opens the file with `reopen`.
+    pub(crate) fn close(&mut self, reopen: Reopen) -> io::Result<()> {
+        self.file.close(reopen)
     }
 
     /// A shared library's `DT_SONAME`.
@@ -250,7 +273,7 @@ impl Elf {
             }
             start => offset.checked_add(start.unwrap_or_default())?,
         };
-        self.file.read_exact_at(buffer, position).ok()
+        self.file.read_exact_at(buffer, position)
     }
 
     /// What the loader has added to the addresses in a file that is read from memory.
@@ -261,6 +284,6 @@ impl Elf {
 
 impl fmt::Debug for Elf {
     fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
-        formatter.debug_struct("Elf").field("file", &self.file).finish_non_exhaustive()
+        formatter.debug_struct("Elf").field("size", &self.size).finish_non_exhaustive()
     }
 }

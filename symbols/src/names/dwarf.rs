@@ -56,7 +56,7 @@ impl Dwarf {
 
 fn sections(elf: &Elf, budget: &Arc<Budget>) -> Option<gimli::Dwarf<PagedReader>> {
     elf.section(".debug_info").or_else(|| elf.section(".debug_str"))?;
-    let file = Arc::new(elf.file().try_clone().ok()?);
+    let file = elf.open_file().ok()?;
     let Ok(dwarf) = gimli::Dwarf::load(|id| {
         use SectionId::{DebugLoc, DebugLocLists, DebugMacinfo, DebugMacro, DebugNames, DebugTypes};
         // These sections are large, and names and lines do not need them.

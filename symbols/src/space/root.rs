@@ -1,6 +1,9 @@
 //! A target's root directory, for finding its debug files. It stays open, so it outlives the process.
 
-use std::fs::{File, OpenOptions};
+use std::fs::{self, File, OpenOptions};
+use std::io;
+use std::os::fd::AsRawFd;
+use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::OpenOptionsExt;
 use std::path::Path;
 
@@ -14,12 +17,20 @@ use super::open::reopen;
 pub(crate) struct Root(File);
 
 impl Root {
-    pub(super) fn of(task: u32) -> Option<Self> {
+    pub(super) fn of(task: u32) -> io::Result<Self> {
         Root::at(&format!("/proc/{task}/root"))
     }
 
     pub(crate) fn own() -> Option<Self> {
-        Root::at("/")
+        Root::at("/").ok()
+    }
+
+    /// Bytes that are the same for two roots only if they are the same directory of the same mount. They come from
+    /// /proc, because `stat` would wait for a stalled file system.
+    pub(super) fn identity(&self) -> io::Result<Vec<u8>> {
+        let mount_and_inode = fs::read(format!("/proc/self/fdinfo/{}", self.0.as_raw_fd()))?;
+        let path = fs::read_link(crate::fd::path(&self.0))?;
+        Ok([&mount_and_inode, path.as_os_str().as_bytes()].concat())
     }
 
     /// Opens the regular file at `path`, with links followed as the target would follow them.
@@ -37,7 +48,7 @@ impl Root {
         reopen(&handle, &handle.metadata().ok()?).ok()
     }
 
-    fn at(path: &str) -> Option<Self> {
-        OpenOptions::new().read(true).custom_flags(libc::O_PATH | libc::O_DIRECTORY).open(path).ok().map(Root)
+    fn at(path: &str) -> io::Result<Self> {
+        OpenOptions::new().read(true).custom_flags(libc::O_PATH | libc::O_DIRECTORY).open(path).map(Root)
     }
 }

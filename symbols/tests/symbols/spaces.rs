@@ -1,6 +1,6 @@
 //! Finding and opening a process's modules.
 
-use std::ffi::OsStr;
+use std::ffi::{CString, OsStr};
 use std::fs;
 use std::os::unix::ffi::OsStrExt;
 use std::process::Command;
@@ -58,6 +58,35 @@ fn a_rescan_keeps_a_file_that_can_no_longer_be_opened() {
         without_map_files(|| AddressSpace::read(target.pid, &Modules::default(), Some(&before)).unwrap());
     let (old, new) = (library_in(&before).unwrap(), library_in(&after).unwrap());
     assert!(Arc::ptr_eq(&old.elf, &new.elf) && !old.deleted && new.deleted);
+}
+
+/// Unloading leaves holes, so later libraries land between earlier ones.
+#[test]
+fn partial_readings_add_up_to_a_whole_one() {
+    let (build, modules, pid) = (Build::new(), Modules::default(), std::process::id());
+    let loads = |space: &AddressSpace| {
+        Vec::from_iter(space.modules().iter().map(|module| (module.path.clone(), module.range.clone())))
+    };
+    let mut space = AddressSpace::read(pid, &modules, None).unwrap();
+    let (mut handles, mut partial_readings) = (Vec::new(), 0);
+    for step in 0..60 {
+        if step % 4 == 3 {
+            // SAFETY: the handle is open, and nothing of its library is in use.
+            assert_eq!(unsafe { libc::dlclose(handles.remove(handles.len() / 2)) }, 0);
+        } else {
+            let copy = build.path(&format!("copy{step}.so"));
+            fs::copy(build.path(LIBRARY), &copy).unwrap();
+            let path = CString::new(copy.as_os_str().as_bytes()).unwrap();
+            // SAFETY: the library has no constructor.
+            let handle = unsafe { libc::dlopen(path.as_ptr(), libc::RTLD_NOW) };
+            assert!(!handle.is_null());
+            handles.push(handle);
+        }
+        space = space.read_changes(pid, &modules).unwrap();
+        partial_readings += u32::from(space.latest_reading().end != u64::MAX);
+        assert_eq!(loads(&space), loads(&AddressSpace::read(pid, &modules, None).unwrap()), "step {step}");
+    }
+    assert!(partial_readings > 0);
 }
 
 #[test]

@@ -39,7 +39,9 @@ fn the_inspector_survives_more_libraries_than_it_may_open() {
         let mut inspector = Inspector::new("sh".into(), limited(limit, "helper inspector"));
         // The second snapshot finds what the first has left open.
         for snapshot in [(); 2].map(|()| snapshot(&mut inspector, target.pid())) {
-            assert!(lacks_descriptors(&snapshot, Part::NativeStacks), "{limit}: {:?}", snapshot.unread);
+            // With 40 there is room to open each library while it is read.
+            let is_short = lacks_descriptors(&snapshot, Part::NativeStacks);
+            assert_eq!(is_short, limit < 40, "{limit}: {:?}", snapshot.unread);
             let [waiter, holder] = &snapshot.threads[..] else { panic!("{limit}: {:?}", snapshot.threads) };
             assert_eq!(snapshot.children.len(), 1);
             let on = &waiter.wait.as_ref().unwrap().on;
@@ -47,7 +49,7 @@ fn the_inspector_survives_more_libraries_than_it_may_open() {
                 matches!(on, WaitOn::Mutex { owner: Owner::Thread { tid }, .. } if *tid == holder.tid),
                 "{on:?}"
             );
-            if limit == 100 {
+            if !is_short {
                 let mut functions =
                     waiter.stack.iter().flat_map(|it| &it.frames).filter_map(StackFrame::function);
                 assert!(functions.any(|name| name == "wait_for_the_mutex"), "{:?}", waiter.stack);
