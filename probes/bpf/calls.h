@@ -21,6 +21,17 @@ static __always_inline void drop_dead_frames(struct thread *thread, struct task_
 	}
 }
 
+/* Whether a loop has jumped back to the first instruction of a call that is in flight, perhaps by way of tail calls.
+ * The frames that drop_dead_frames() leaves in this slot still return to the trampoline, so no new call made it. */
+static __always_inline bool is_reentry(const struct thread *thread, __u64 slot, __u64 site)
+{
+	for (__u32 i = 0; i < MAX_DEPTH && i < thread->depth; i++) {
+		if (thread->frames[i].slot == slot && thread->frames[i].site == site)
+			return 1;
+	}
+	return 0;
+}
+
 static __always_inline __u64 word(const __u64 *words, __u64 index)
 {
 	barrier_var(index); /* keeps the bounds check where the verifier can follow it */
@@ -183,9 +194,19 @@ int on_entry(struct user_regs *regs)
 	if (!thread->ids.tid)
 		thread->ids = ids_of(task);
 	drop_dead_frames(thread, task, SLOT_AT_ENTRY(regs));
+	if (is_reentry(thread, SLOT_AT_ENTRY(regs), SITE_AT_ENTRY(regs)))
+		return 0;
 	if (returns && thread->depth >= MAX_DEPTH) {
 		returns = 0;
 		count_loss(thread);
+	}
+	/* The kernel arms a return probe at each re-entry, and arms no more once it has its limit of them. A call made
+	 * inside such a loop is recorded as an entry alone. With no call in flight the thread has jumped out of the
+	 * loop, and the program's own calls go without their returns, which is a loss. */
+	if (returns && task->utask->depth >= MAX_URETPROBE_DEPTH) {
+		returns = 0;
+		if (!thread->depth)
+			count_loss(thread);
 	}
 
 	copy_arguments(registers, regs);
@@ -200,6 +221,7 @@ int on_entry(struct user_regs *regs)
 	if (returns) {
 		struct frame *frame = &thread->frames[thread->depth++ % MAX_DEPTH];
 
+		frame->site = SITE_AT_ENTRY(regs);
 		frame->slot = SLOT_AT_ENTRY(regs);
 		frame->time = time;
 		frame->plan = plan;

@@ -18,7 +18,7 @@ enum { BPF_F_NO_PREALLOC = 1, BPF_LOCAL_STORAGE_GET_F_CREATE = 1 };
 enum { BPF_RB_NO_WAKEUP = 1, BPF_RB_FORCE_WAKEUP = 2 };
 enum { SIGNAL_GROUP_EXIT = 4 };
 enum { BPF_RB_AVAIL_DATA = 0, BPF_RB_RING_SIZE = 1 };
-enum { SIGCONT = 18, SIGURG = 23, PAGE_SIZE = 4096, MAX_PID_NS_LEVEL = 32 };
+enum { SIGCONT = 18, SIGURG = 23, PAGE_SIZE = 4096, MAX_PID_NS_LEVEL = 32, MAX_URETPROBE_DEPTH = 64 };
 
 #pragma clang attribute push(__attribute__((preserve_access_index)), apply_to = record)
 
@@ -89,6 +89,7 @@ struct files_struct {
 struct uprobe_task {
 	unsigned long vaddr; /* while a classic probe's program runs, the address of its uprobe_dispatch_data */
 	struct return_instance *return_instances;
+	unsigned int depth; /* how many of those there are */
 };
 
 typedef struct {

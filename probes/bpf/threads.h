@@ -6,6 +6,7 @@ enum { MAX_DEPTH = 8 };
 const volatile struct settings settings;
 
 struct frame {
+	__u64 site; /* the address of the probed instruction */
 	__u64 slot;
 	__u64 time;
 	union plan plan;

@@ -34,6 +34,7 @@ static __always_inline void copy_saved_registers(__u64 *to, const struct user_re
 /* The address of the slot that holds a call's return address. It identifies the call while it runs. */
 #define SLOT_AT_ENTRY(regs) ((regs)->sp)
 #define SLOT_AT_RETURN(regs) ((regs)->sp - 8)
+#define SITE_AT_ENTRY(regs) ((regs)->ip)
 #define STACK_ARGUMENTS(regs) ((const void *)((regs)->sp + 8))
 #define HANDLE(regs) ((regs)->ax)
 #define RESULT(regs) ((__s32)(regs)->ax)
