@@ -3,10 +3,12 @@
 //! A back end is a folder with a `start` function that returns a [`BackendHandle`], which places probes, and the
 //! [`RecordStream`] that those probes write to. Following processes, choosing functions and decoding are shared.
 
+use std::ops::Range;
 use std::os::fd::BorrowedFd;
 use std::panic::RefUnwindSafe;
 use std::sync::Arc;
 
+use cuspy_format::{Pid, Tid};
 use cuspy_symbols::space::{AddressSpace, Module};
 
 use crate::planner::ProbeSite;
@@ -65,7 +67,7 @@ pub trait BackendHandle: Send + Sync + RefUnwindSafe {
     }
 
     /// Starts reporting the forks, execs, library loads and exit of a running process and its later descendants.
-    fn follow(&self, pid: u32) -> Result<(), Refusal>;
+    fn follow(&self, pid: Pid) -> Result<(), Refusal>;
 
     /// Probes a module. An error says which functions were left alone, and why.
     fn place(&self, probes: &ModuleProbes) -> Result<Placement, String>;
@@ -73,24 +75,24 @@ pub trait BackendHandle: Send + Sync + RefUnwindSafe {
     /// Probes the entries of the C library's `open` and `stat`. These only add evidence, so failure is silent.
     fn place_path_checks(&self, probes: &ModuleProbes);
 
-    fn remove_path_checks(&self, pid: u32);
+    fn remove_path_checks(&self, pid: Pid);
 
-    /// The process has unmapped this module.
-    fn on_unload(&self, _pid: u32, _module: &Module) {}
+    /// The process has unmapped the module at these addresses.
+    fn on_unload(&self, _pid: Pid, _range: Range<u64>) {}
 
     /// The process has replaced its program.
-    fn on_exec(&self, _pid: u32, _by_main_thread: bool) {}
+    fn on_exec(&self, _pid: Pid, _by_main_thread: bool) {}
 
     /// The process has ended.
-    fn on_exit(&self, _pid: u32) {}
+    fn on_exit(&self, _pid: Pid) {}
 
     /// Whether this back end's probe on the loader raised the signal that stopped the thread. It says so once.
-    fn take_loader_stop(&self, _tid: u32) -> bool {
+    fn take_loader_stop(&self, _tid: Tid) -> bool {
         false
     }
 
     /// Adds what the back end knows of a process's threads to a snapshot's sample.
-    fn sample(&self, _pid: u32, _sampled: &mut Sampled) {}
+    fn sample(&self, _pid: Pid, _sampled: &mut Sampled) {}
 
     /// Removes the probes that the ptrace helper does not own, and waits until they are gone.
     fn finish(&self) {}
@@ -145,7 +147,7 @@ impl BackendHandle for NoProbes {
         false
     }
 
-    fn follow(&self, _: u32) -> Result<(), Refusal> {
+    fn follow(&self, _: Pid) -> Result<(), Refusal> {
         Ok(())
     }
 
@@ -155,7 +157,7 @@ impl BackendHandle for NoProbes {
 
     fn place_path_checks(&self, _: &ModuleProbes) {}
 
-    fn remove_path_checks(&self, _: u32) {}
+    fn remove_path_checks(&self, _: Pid) {}
 }
 
 impl RecordStream for NoProbes {

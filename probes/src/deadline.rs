@@ -1,12 +1,20 @@
 //! Reading a stuck process's memory map or files can block for as long as it stays stuck.
 
-use std::{sync::mpsc, thread, time::Duration};
+use std::{io, sync::mpsc, thread, time::Duration};
 
 /// Runs `work` on a thread of its own, and gives up on that thread after `limit`.
 pub fn run<T: Send + 'static>(limit: Duration, work: impl FnOnce() -> T + Send + 'static) -> Option<T> {
+    try_run(limit, work).ok().flatten()
+}
+
+/// Like [`run`], but tells a thread that cannot be started, which is an error, from a thread that takes too long.
+pub(crate) fn try_run<T: Send + 'static>(
+    limit: Duration,
+    work: impl FnOnce() -> T + Send + 'static,
+) -> io::Result<Option<T>> {
     let (done, result) = mpsc::sync_channel(1);
-    thread::Builder::new().name("cuspy-read".into()).spawn(move || done.send(work()).ok()).ok()?;
-    result.recv_timeout(limit).ok()
+    thread::Builder::new().name("cuspy-read".into()).spawn(move || done.send(work()).ok())?;
+    Ok(result.recv_timeout(limit).ok())
 }
 
 #[cfg(test)]

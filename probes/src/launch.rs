@@ -36,7 +36,7 @@ pub struct User {
 pub(crate) struct FileLimit(u64, u64);
 
 impl FileLimit {
-    /// cuspy keeps every library of every target open, so it takes all that it may.
+    /// Each traced process costs descriptors, so cuspy raises its soft limit to the hard limit.
     pub fn raise() -> Option<Self> {
         let (soft, hard) = getrlimit(Resource::RLIMIT_NOFILE).ok()?;
         setrlimit(Resource::RLIMIT_NOFILE, hard, hard).ok()?;

@@ -1,7 +1,7 @@
 //! Decides what to probe in an ELF file, and gives each probed function the number that records carry.
 
 use std::sync::{Arc, Mutex, OnceLock};
-use std::{num::NonZero, thread};
+use std::{io, num::NonZero, thread};
 
 use cuspy_symbols::elf::{Elf, Function};
 use cuspy_symbols::space::{AddressSpace, FileId, Module, Modules};
@@ -16,6 +16,7 @@ const LOADER_HOOK: &str = "_dl_debug_state";
 /// glibc's loader calls this for each error, with the library's name as the second argument. Unlike
 /// `dlopen` it needs no return probe, which would make the loader mistake who is asking.
 const LOADER_ERROR: &str = "_dl_signal_error";
+const FORK: &str = "fork";
 /// The driver opens its devices through these. Its own stubs for them are probed, so nobody else pays.
 const OPENERS: [&str; 2] = ["open", "open64"];
 /// The ways in which a program looks for a file, each with the argument that holds the path.
@@ -37,7 +38,7 @@ const PATH_CHECKS: [(&str, u8); 16] = [
     ("link", 1),
     ("symlink", 1),
 ];
-/// Plans of this many files are remembered.
+/// The plans of this many files are remembered.
 const REMEMBERED: usize = 8192;
 /// Reading is shared out among threads, one for each so many new files, up to a limit.
 const FILES_PER_READER: usize = 16;
@@ -48,7 +49,7 @@ const MAX_READERS: usize = 4;
 pub struct Probe {
     /// Its row of the catalogue.
     pub call: Call,
-    /// Whether the user asked for it. Others are probed because they name kernels.
+    /// Whether the user asked for it. Other functions are probed because they name kernels.
     pub selected: bool,
     pub(crate) spec: ProbeSpec,
 }
@@ -68,6 +69,8 @@ pub(crate) enum Purpose {
     LoaderError,
     Open,
     PathCheck,
+    /// The last moment at which the ptrace helper can keep a child from inheriting breakpoints.
+    Fork,
 }
 
 /// All that a back end needs to know when a probe is hit.
@@ -91,20 +94,25 @@ pub(crate) struct ProbeSite {
     pub address: u64,
     pub file_offset: u64,
     pub emulated: bool,
+    /// The bytes of the instruction there, and perhaps some that follow.
+    pub code: Vec<u8>,
     pub spec: ProbeSpec,
 }
 
-/// What one file offers.
+/// What to probe in one file.
 #[derive(Debug, Default)]
 pub(crate) struct FilePlan {
     /// The API that it implements, whether or not any of that is selected.
     pub api: Option<Api>,
     pub sites: Vec<ProbeSite>,
+    /// An error in reading the file, because of which functions may be missing.
+    pub read_failure: Option<String>,
 }
 
-/// Shared by the thread that finds functions and the one that decodes their records.
+/// Shared by the thread that finds functions and the thread that decodes their records.
 pub(crate) struct ProbePlanner {
     options: Options,
+    pub modules: Modules,
     /// Whether processes may have named their kernels before the probes came.
     is_late: bool,
     plans: Mutex<FxHashMap<FileId, Arc<OnceLock<Arc<FilePlan>>>>>,
@@ -119,7 +127,13 @@ struct ProbeTable {
 
 impl ProbePlanner {
     pub fn new(options: Options, is_late: bool) -> Self {
-        ProbePlanner { options, is_late, plans: Mutex::default(), probes: Mutex::default() }
+        ProbePlanner {
+            options,
+            modules: Modules::default(),
+            is_late,
+            plans: Mutex::default(),
+            probes: Mutex::default(),
+        }
     }
 
     /// Every probe so far, by id.
@@ -129,9 +143,9 @@ impl ProbePlanner {
 
     /// Starts reading the files of running processes, so that this overlaps with setting up a back end.
     pub fn read_ahead(self: &Arc<Self>, pids: Vec<u32>) {
-        let (planner, modules) = (self.clone(), Modules::default());
+        let planner = self.clone();
         let read = move || {
-            let spaces = pids.into_iter().flat_map(|pid| AddressSpace::read(pid, &modules, None));
+            let spaces = pids.into_iter().flat_map(|pid| AddressSpace::read(pid, &planner.modules, None));
             spaces.for_each(|space| drop(planner.plan(space.modules())));
         };
         // Nobody waits for it, so it needs no deadline.
@@ -139,7 +153,7 @@ impl ProbePlanner {
     }
 
     /// The plan of each module. Files that have been seen before are not read again.
-    pub fn plan(&self, modules: &[Module]) -> Vec<Arc<FilePlan>> {
+    pub fn plan(&self, modules: &[Module]) -> Vec<io::Result<Arc<FilePlan>>> {
         let slots: Vec<_> = {
             let mut plans = self.plans.lock().unwrap();
             if plans.len() >= REMEMBERED {
@@ -147,8 +161,9 @@ impl ProbePlanner {
             }
             modules.iter().map(|module| (plans.entry(module.id).or_default().clone(), module)).collect()
         };
-        let fill = |(slot, module): &(Arc<OnceLock<Arc<FilePlan>>>, &Module)| {
-            slot.get_or_init(|| Arc::new(self.read(&module.elf))).clone()
+        let fill = |(slot, module): &(Arc<OnceLock<Arc<FilePlan>>>, &Module)| match slot.get() {
+            Some(plan) => Ok(plan.clone()),
+            None => self.modules.read(module, |elf| slot.get_or_init(|| Arc::new(self.read(elf))).clone()),
         };
         let mut unread: Vec<_> = slots.iter().filter(|(slot, _)| slot.get().is_none()).collect();
         if unread.len() > FILES_PER_READER {
@@ -158,7 +173,7 @@ impl ProbePlanner {
             unread.sort_by_key(|(_, module)| module.range.end.wrapping_sub(module.range.start));
             let unread = Mutex::new(unread);
             let read = || std::iter::from_fn(|| unread.lock().unwrap().pop()).for_each(|it| drop(fill(it)));
-            // What no thread can be had for is read below.
+            // If no thread can be started, this thread reads the files below.
             thread::scope(|scope| {
                 (0..readers).for_each(|_| drop(thread::Builder::new().spawn_scoped(scope, read)));
             });
@@ -171,16 +186,20 @@ impl ProbePlanner {
         let promising = |start: &[u8]| {
             !start.starts_with(b"_Z") || str::from_utf8(start).is_ok_and(catalogue::is_candidate)
         };
-        let wanted =
-            |name: &str| catalogue::is_candidate(name) || name == LOADER_HOOK || name == LOADER_ERROR;
+        let is_libc = elf.soname().is_some_and(|name| name.starts_with("libc."));
+        let wanted = |name: &str| {
+            catalogue::is_candidate(name)
+                || [LOADER_HOOK, LOADER_ERROR].contains(&name)
+                || is_libc && name == FORK
+        };
         let functions = elf.functions_starting(promising, wanted);
         let defined: Vec<_> = functions.iter().map(|function| (&*function.name, function.exported)).collect();
         let mut calls = catalogue::recognise(elf.soname(), &defined);
-        // Of several names for one address, only one can be probed: prefer the one that says most.
+        // Of several names for one address, only one can be probed: prefer the name whose arguments the catalogue decodes.
         calls.sort_by_key(|(_, call)| (call.roles.is_empty(), call.symbol.len()));
 
         // A file that has NCCL and a runtime in it is known by the runtime.
-        let mut file = FilePlan { api: calls.iter().map(|(_, call)| call.api).min(), sites: Vec::new() };
+        let mut file = FilePlan { api: calls.iter().map(|(_, call)| call.api).min(), ..FilePlan::default() };
         for (index, call) in calls {
             file.add(elf, &functions[index], self.probe_call(call));
         }
@@ -192,6 +211,7 @@ impl ProbePlanner {
                 LOADER_ERROR => {
                     file.add(elf, function, self.probe_auxiliary(LOADER_ERROR, Purpose::LoaderError, Some(1)))
                 }
+                FORK => file.add(elf, function, self.probe_auxiliary(FORK, Purpose::Fork, None)),
                 _ => {}
             }
         }
@@ -200,6 +220,7 @@ impl ProbePlanner {
                 file.add(elf, &stub, self.probe_auxiliary(&stub.name, Purpose::Open, Some(0)));
             }
         }
+        file.read_failure = elf.read_failure().map(str::to_owned);
         file.without_aliases()
     }
 
@@ -263,7 +284,7 @@ impl ProbePlanner {
         self.number(Probe { call: catalogue::lookup(Api::Driver, symbol), selected: false, spec })
     }
 
-    /// Gives none once the numbers have run out, which takes a library with 65,000 made-up exports.
+    /// Returns none once the ids have run out, which takes a library with 65,000 made-up exports.
     fn number(&self, mut probe: Probe) -> Option<ProbeSpec> {
         let mut table = self.probes.lock().unwrap();
         let key = (probe.call.symbol.clone(), probe.spec.purpose);
@@ -297,8 +318,10 @@ impl FilePlan {
         let Some(spec) = spec else { return };
         let site = elf.site(function);
         let address = function.address.wrapping_add(site.offset);
-        if let Some(file_offset) = elf.file_offset(address) {
-            self.sites.push(ProbeSite { address, file_offset, emulated: site.emulated, spec });
+        // The longest instruction has 15 bytes. The segment may end sooner.
+        let code = (1..=15).rev().find_map(|len| elf.read(address, len));
+        if let Some((file_offset, code)) = elf.file_offset(address).zip(code) {
+            self.sites.push(ProbeSite { address, file_offset, emulated: site.emulated, code, spec });
         }
     }
 }

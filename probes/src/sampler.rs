@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 
+use cuspy_format::Pid;
 use cuspy_symbols::unwind::{Hijack, Registers, StackCopy};
 use serde::{Deserialize, Serialize};
 
@@ -49,7 +50,7 @@ impl Sampler {
         let mut sampled = self.helper.sample(pid, &may_stop(refused));
         sampled.threads.append(&mut profiled.threads);
         sampled.unstoppable.append(&mut profiled.unstoppable);
-        self.backend.sample(pid, &mut sampled);
+        self.backend.sample(Pid(pid), &mut sampled);
         sampled
     }
 }

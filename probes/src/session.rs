@@ -2,7 +2,7 @@
 
 use std::os::fd::BorrowedFd;
 use std::sync::mpsc::{self, Receiver};
-use std::{collections::VecDeque, process::Child, sync::Arc, thread, time::Duration};
+use std::{collections::VecDeque, io, process::Child, sync::Arc, thread, time::Duration};
 
 use cuspy_symbols::space::AddressSpace;
 use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
@@ -16,7 +16,7 @@ use crate::ptrace::PtraceHelper;
 use crate::tracker::{Discovery, EventSender, Job, Tracker};
 use crate::{
     Attachment, Backend, Change, Error, Message, Notice, Options, Origin, Refusal, Sampler, Target, clock,
-    proc,
+    proc, refusal,
 };
 
 /// How long `finish` waits for the probes to be gone.
@@ -234,16 +234,25 @@ fn choose(config: &BackendConfig, chosen: &mut Chosen) -> Result<Started, Error>
 fn resolve(ids: &[u32], descendants: bool) -> Result<Vec<(u32, Origin)>, Error> {
     let mut pids = Vec::new();
     for &id in ids {
-        let pid = proc::status(id).ok_or(Error::NoProcess(id))?.tgid as u32;
+        let unreadable = |error: io::Error| match proc::means_gone(&error) {
+            true => Error::NoProcess(id),
+            false => refusal::from_error(id, &error).into(),
+        };
+        let pid = proc::try_status(id).map_err(unreadable)?.tgid as u32;
         if pid == std::process::id() {
             return Err(Error::OwnProcess(id));
         }
-        proc::started(pid).ok_or(Error::Zombie(pid))?;
+        proc::started(pid).map_err(unreadable)?.ok_or(Error::Zombie(pid))?;
         if !pids.contains(&pid) {
             pids.push(pid);
         }
     }
-    let below = if descendants { proc::descendants(&pids) } else { Vec::new() };
+    let below = match pids.first() {
+        Some(&first) if descendants => {
+            proc::descendants(&pids).map_err(|error| refusal::own_failure(first, &error))?
+        }
+        _ => Vec::new(),
+    };
     let below = below.into_iter().map(|(pid, parent)| (pid, Origin::Descendant { parent }));
     Ok(pids.iter().map(|&pid| (pid, Origin::Attached)).chain(below).collect())
 }

@@ -4,13 +4,14 @@ use std::collections::hash_map::Entry;
 use std::sync::{Arc, Mutex};
 use std::thread::{self, JoinHandle};
 
+use cuspy_format::{Pid, Tid};
 use cuspy_symbols::space::FileId;
 use rustc_hash::FxHashMap;
 
 use super::links::Links;
 use super::{Attachment, Ebpf, features};
 use crate::backend::{BackendConfig, BackendHandle, ENTRY_ONLY_REQUESTED, ModuleProbes, Placement, Started};
-use crate::planner::ProbeSite;
+use crate::planner::{ProbeSite, Purpose};
 use crate::{Chosen, Error, Refusal, Sampled, SeenThread, Target, proc};
 
 const SECCOMP_DANGER: &str =
@@ -46,7 +47,7 @@ pub fn start(config: &BackendConfig, chosen: &mut Chosen) -> Result<Started, Err
         return Err(refusal.into());
     }
     let command = matches!(config.target, Target::Launch(_)).then(|| chosen.roots[0]);
-    chosen.ungated = command.and_then(|pid| config.helper.follow(pid).err());
+    chosen.ungated = command.and_then(|pid| config.helper.gate(pid).err());
     let gated = command.is_some() && chosen.ungated.is_none();
     let (ebpf, stream) = Ebpf::load(config.options, gated)?;
     if let (Some(pid), false) = (command, gated) {
@@ -87,12 +88,15 @@ impl EbpfBackend {
 }
 
 impl BackendHandle for EbpfBackend {
-    fn follow(&self, pid: u32) -> Result<(), Refusal> {
+    fn follow(&self, Pid(pid): Pid) -> Result<(), Refusal> {
         self.ebpf.follow(pid);
         crate::refusal::by_rival(pid).map_or(Ok(()), Err)
     }
 
     fn place(&self, &ModuleProbes { pid, module, sites, .. }: &ModuleProbes) -> Result<Placement, String> {
+        if sites.iter().all(|site| site.spec.purpose == Purpose::Fork) {
+            return Ok(Placement::default());
+        }
         let entry_only = match self.returns {
             ReturnProbes::Never(why) => Some(why),
             ReturnProbes::RefuseSeccomp
@@ -133,12 +137,12 @@ impl BackendHandle for EbpfBackend {
         }
     }
 
-    fn remove_path_checks(&self, pid: u32) {
+    fn remove_path_checks(&self, Pid(pid): Pid) {
         self.close(self.processes.lock().unwrap().get_mut(&pid).and_then(|links| links.path_checks.take()));
     }
 
-    fn on_exec(&self, pid: u32, by_main_thread: bool) {
-        self.remove_path_checks(pid);
+    fn on_exec(&self, Pid(pid): Pid, by_main_thread: bool) {
+        self.remove_path_checks(Pid(pid));
         // A link follows the task that was the main thread, and an exec by any other thread replaces that
         // task. The stale link must be gone before the new link is made, or both would report each call.
         if !by_main_thread || self.ebpf.attachment == Attachment::Classic {
@@ -146,17 +150,17 @@ impl BackendHandle for EbpfBackend {
         }
     }
 
-    fn on_exit(&self, pid: u32) {
+    fn on_exit(&self, Pid(pid): Pid) {
         if let Some(links) = self.processes.lock().unwrap().remove(&pid) {
             self.close_process(links);
         }
     }
 
-    fn take_loader_stop(&self, tid: u32) -> bool {
+    fn take_loader_stop(&self, Tid(tid): Tid) -> bool {
         self.ebpf.take_loader_stop(tid)
     }
 
-    fn sample(&self, pid: u32, sampled: &mut Sampled) {
+    fn sample(&self, Pid(pid): Pid, sampled: &mut Sampled) {
         for task in self.ebpf.tasks(pid) {
             sampled.hijacks.extend(task.hijacks.into_iter().map(|hijack| (task.tid, hijack)));
             if !sampled.threads.iter().any(|thread| thread.tid == task.tid) {

@@ -72,13 +72,17 @@ impl Ebpf {
         returns: bool,
     ) -> libbpf_rs::Result<Links> {
         // The open file is the mapped one, whatever has become of its path and in whichever namespace.
-        let path = format!("/proc/self/fd/{}", module.elf.file().as_raw_fd());
+        let file = module.elf.open_file()?;
+        let path = format!("/proc/self/fd/{}", file.as_raw_fd());
         let is_loader = |site: &ProbeSite| site.spec.purpose == Purpose::Loader;
         let has_return = |site: &ProbeSite| returns && site.spec.plan.returns;
         // Returns come first: an entry whose return went unseen would look like a call that hangs.
         let steps: [(_, Vec<_>); 3] = [
             ("on_return", sites.iter().filter(|site| has_return(site)).collect()),
-            ("on_entry", sites.iter().filter(|site| !is_loader(site)).collect()),
+            (
+                "on_entry",
+                sites.iter().filter(|site| !is_loader(site) && site.spec.purpose != Purpose::Fork).collect(),
+            ),
             ("on_loader", sites.iter().filter(|site| is_loader(site)).collect()),
         ];
         let object = self.object.lock().unwrap();

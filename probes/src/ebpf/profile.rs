@@ -2,7 +2,7 @@
 //!
 //! A stop is a signal as far as a system call is concerned, and cuts short a `write` that waits for room.
 
-use std::os::fd::{AsFd, OwnedFd};
+use std::os::fd::AsFd;
 use std::sync::atomic::Ordering;
 use std::time::{Duration, Instant};
 use std::{io, mem::offset_of};
@@ -38,7 +38,7 @@ pub fn sample(running: &[u32], sampled: &mut Sampled) -> Vec<u32> {
     while !timers.is_empty() && began.elapsed() < LIMIT {
         std::thread::sleep(Duration::from_millis(1).max(began.elapsed() / 4));
         timers.retain(|timer| {
-            let is_running = proc::is_running(timer.tid);
+            let is_running = proc::running_ticks(timer.tid).is_some();
             timer.sample().map(|seen| sampled.threads.push(seen)).is_none() && is_running
         });
     }
@@ -48,8 +48,8 @@ pub fn sample(running: &[u32], sampled: &mut Sampled) -> Vec<u32> {
 
 struct Timer {
     tid: u32,
+    /// The mapping keeps the perf event alive, so no thread costs a descriptor.
     ring: Mapped,
-    _event: OwnedFd,
 }
 
 impl Timer {
@@ -68,7 +68,7 @@ impl Timer {
         let event = perf::open_with(attributes, tid)?;
         // A ring that can be written to is one that the kernel does not overwrite.
         let protection = ProtFlags::PROT_READ | ProtFlags::PROT_WRITE;
-        Ok(Timer { tid, ring: Mapped::new(event.as_fd(), 0, PAGE + RING_BYTES, protection)?, _event: event })
+        Ok(Timer { tid, ring: Mapped::new(event.as_fd(), 0, PAGE + RING_BYTES, protection)? })
     }
 
     fn sample(&self) -> Option<SeenThread> {

@@ -58,6 +58,7 @@ impl RecordStream for Stream {
                 pid: change.pid,
                 kind,
                 held: None,
+                obstacle: None,
             });
         });
         time

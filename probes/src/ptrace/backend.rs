@@ -1,14 +1,21 @@
 //! The ptrace back end as the tracker sees it: turns probe sites into breakpoints for the helper to insert.
 
-use std::sync::Arc;
+use std::ops::Range;
+use std::time::{Duration, Instant};
+use std::{sync::Arc, thread};
 
+use cuspy_format::Pid;
 use cuspy_symbols::space::{AddressSpace, Module};
 
 use super::protocol::Breakpoint;
 use super::{PtraceHelper, SCRATCH_LEN};
 use crate::backend::{BackendConfig, BackendHandle, ENTRY_ONLY_REQUESTED, ModuleProbes, Placement, Started};
 use crate::planner::ProbeSite;
+use crate::refusal::own_failure;
 use crate::{Chosen, Error, Refusal, proc};
+
+/// How long a thread may take to finish a `clone` that it had begun when it was seized.
+const CLONE_LIMIT: Duration = Duration::from_millis(250);
 
 struct PtraceBackend {
     helper: Arc<PtraceHelper>,
@@ -17,7 +24,7 @@ struct PtraceBackend {
 
 pub fn start(config: &BackendConfig, chosen: &mut Chosen) -> Result<Started, Error> {
     let helper = config.helper.clone();
-    chosen.roots.iter().try_for_each(|&pid| helper.follow(pid))?;
+    chosen.roots.iter().try_for_each(|&pid| helper.follow(pid, true))?;
     let records = helper.records().map_err(Error::Keeper)?;
     Ok((Arc::new(PtraceBackend { helper, entry_only: config.options.entry_only }), Box::new(records)))
 }
@@ -26,20 +33,24 @@ impl PtraceBackend {
     fn insert(&self, probes: &ModuleProbes, returns: bool) -> Result<(), String> {
         let scratch = scratch(probes.space)
             .ok_or("no library of the process has room for the breakpoint that calls return to")?;
-        let breakpoints = probes.sites.iter().filter_map(|site| breakpoint(probes.module, site, returns));
+        let breakpoints = probes.sites.iter().map(|site| breakpoint(probes.module, site, returns));
         self.helper.insert(probes.pid, scratch, breakpoints.collect())
     }
 }
 
 impl BackendHandle for PtraceBackend {
-    fn follow(&self, pid: u32) -> Result<(), Refusal> {
-        self.helper.follow(pid)
+    fn follow(&self, Pid(pid): Pid) -> Result<(), Refusal> {
+        self.helper.follow(pid, true)?;
+        wait_for_clones(pid);
+        self.helper.follow(pid, true)
     }
 
     fn place(&self, probes: &ModuleProbes) -> Result<Placement, String> {
         let entry_only = if self.entry_only {
             Some(ENTRY_ONLY_REQUESTED)
-        } else if proc::has_shadow_stack(probes.pid) {
+        } else if proc::has_shadow_stack(probes.pid)
+            .map_err(|error| own_failure(probes.pid, &error).to_string())?
+        {
             Some("the process has a shadow stack, which a breakpoint on returns would violate")
         } else {
             None
@@ -52,29 +63,43 @@ impl BackendHandle for PtraceBackend {
         let _ = self.insert(probes, false);
     }
 
-    fn remove_path_checks(&self, pid: u32) {
+    fn remove_path_checks(&self, Pid(pid): Pid) {
         self.helper.remove_path_checks(pid);
     }
 
-    fn on_unload(&self, pid: u32, module: &Module) {
-        self.helper.forget(pid, vec![module.range.clone()]);
+    fn on_unload(&self, Pid(pid): Pid, range: Range<u64>) {
+        self.helper.forget(pid, range);
     }
 }
 
-fn breakpoint(module: &Module, site: &ProbeSite, returns: bool) -> Option<Breakpoint> {
-    // The longest instruction has 15 bytes. The segment may end sooner.
-    let code = (1..=15).rev().find_map(|len| module.elf.read(site.address, len))?;
+/// The kernel decides at the start of `clone` whether to seize the new thread. So a thread that was seized inside
+/// that call makes one that is not, and that a breakpoint would kill. This waits until each running thread has slept or
+/// been charged more CPU time than a `clone` takes, after which a second look at the process finds every thread.
+fn wait_for_clones(pid: u32) {
+    let threads = proc::threads(pid).unwrap_or_default();
+    let mut running: Vec<_> =
+        threads.into_iter().filter_map(|tid| Some((tid, proc::running_ticks(tid)?))).collect();
+    let began = Instant::now();
+    while !running.is_empty() && began.elapsed() < CLONE_LIMIT {
+        thread::sleep(Duration::from_millis(1));
+        running.retain(|&(tid, ticks)| proc::running_ticks(tid) == Some(ticks));
+    }
+}
+
+fn breakpoint(module: &Module, site: &ProbeSite, returns: bool) -> Breakpoint {
     let mut spec = site.spec;
     spec.plan.returns &= returns;
     spec.plan.callback = spec.plan.callback.filter(|_| returns);
-    Some(Breakpoint { address: site.address.wrapping_add(module.bias), code, spec })
+    Breakpoint { address: site.address.wrapping_add(module.bias), code: site.code.clone(), spec }
 }
 
 /// Unused bytes after the code of a module that is never unloaded. No unwinding table covers them.
 fn scratch(space: &AddressSpace) -> Option<u64> {
     let stays = |module: &&Module| {
-        module.elf.soname().is_none_or(|name| name.starts_with("ld-") || name.starts_with("libc."))
-            && module.path.is_absolute()
+        // A file that failed to be read may only seem to have no name, and reading it again may block.
+        module.path.is_absolute()
+            && module.elf.read_failure().is_none()
+            && module.elf.soname().is_none_or(|name| name.starts_with("ld-") || name.starts_with("libc."))
     };
     let mut modules: Vec<_> = space.modules().iter().filter(stays).collect();
     // A plug-in may have no name either, so the loader and libc come before the executable.

@@ -1,17 +1,24 @@
 //! Every byte that the helper has changed in one address space, and how to put it back.
 
-use std::fs::{File, OpenOptions};
-use std::{collections::VecDeque, io, ops::Range, os::unix::fs::FileExt, rc::Rc};
+use std::{collections::VecDeque, ops::Range, rc::Rc};
 
 use rustc_hash::FxHashMap;
 
+use super::memory::Memory;
 use super::protocol::Breakpoint;
-use super::tracee::Stopped;
-use super::x86_64::{BREAKPOINT, Displaced};
+use super::stopped::Stopped;
+use super::x86_64::{BREAKPOINT, Displaced, SCRATCH_TAIL};
 use crate::planner::Purpose;
 
-/// The scratch area: room to step one instruction, and in its last byte the breakpoint that calls return to.
-pub const SCRATCH_LEN: usize = 24;
+/// The scratch area lies in unused bytes after a library's code. It has room to single-step one instruction,
+/// and ends with [`SCRATCH_TAIL`], whose last byte is the *trap*: the breakpoint that probed calls return to.
+pub const SCRATCH_LEN: usize = 32;
+/// The owner of a return address whose thread has ended.
+const NO_THREAD: u32 = 0;
+/// Above this many replaced return addresses, those of ended threads are forgotten.
+const MAX_REPLACED: usize = 4096;
+/// How often an address must be unreadable, while others are readable, to count as unmapped.
+const ABSENCE_CHECKS: usize = 5;
 
 pub struct Inserted {
     pub breakpoint: Breakpoint,
@@ -25,33 +32,50 @@ pub struct Replaced {
     pub return_address: u64,
 }
 
+/// Whether the code should have breakpoints.
+#[derive(Clone, Copy, Default, PartialEq, Eq)]
+pub enum State {
+    #[default]
+    Probed,
+    /// The helper has let go, but some breakpoints could not be removed yet.
+    Restoring,
+    /// The breakpoints were all removed. They stay known, since a thread may have hit one just before.
+    Restored,
+}
+
+/// The result of reading memory, in which a failure of the helper's is not mistaken for an unmapped address.
+enum Found<T> {
+    Value(T),
+    /// Nothing of the helper's is there: the address is unmapped, or holds other code.
+    Absent,
+    Unknown,
+}
+
 #[derive(Default)]
 pub struct PatchedMemory {
-    memory: Option<File>,
+    pub memory: Memory,
+    pub state: State,
     pub inserted: FxHashMap<u64, Rc<Inserted>>,
+    /// The breakpoints of the library that was unloaded last. A fork that is not yet reported may have copied them.
+    unloaded: Vec<Rc<Inserted>>,
+    /// The scratch area's address and original bytes.
     scratch: Option<(u64, [u8; SCRATCH_LEN])>,
-    /// By stack slot. It outlives the thread's list of calls, so a coroutine can still find its way back.
+    /// By stack slot. An entry outlives its call and its thread, since a coroutine or a forked child may still use it.
     pub replaced: FxHashMap<u64, Replaced>,
     /// Whether a thread is using the scratch area, and the threads that wait their turn.
     pub stepping: bool,
     pub queue: VecDeque<Stopped>,
 }
 
-fn open_memory(tid: u32) -> io::Result<File> {
-    OpenOptions::new().read(true).write(true).open(format!("/proc/{tid}/mem"))
-}
-
 impl PatchedMemory {
-    /// The copy that a fork made for `child`, whose only thread was `forker`.
-    pub fn forked(&self, forker: u32, child: u32) -> Self {
-        let inherited = self.replaced.iter().filter(|(_, replaced)| replaced.tid == forker);
+    /// The patches that a fork may have copied into `child`, whose memory is not open yet.
+    pub fn forked(&self, child: u32) -> Self {
+        let unloaded = self.unloaded.iter().map(|it| (it.breakpoint.address, it.clone()));
+        let inherit = |(&slot, &replaced)| (slot, Replaced { tid: child, ..replaced });
         PatchedMemory {
-            memory: self.memory.as_ref().and_then(|_| open_memory(child).ok()),
-            inserted: self.inserted.clone(),
+            inserted: unloaded.chain(self.inserted.clone()).collect(),
             scratch: self.scratch,
-            replaced: inherited
-                .map(|(&slot, &replaced)| (slot, Replaced { tid: child, ..replaced }))
-                .collect(),
+            replaced: self.replaced.iter().map(inherit).collect(),
             ..PatchedMemory::default()
         }
     }
@@ -60,6 +84,7 @@ impl PatchedMemory {
         self.scratch.is_none()
     }
 
+    /// The address of the scratch area.
     pub fn scratch(&self) -> u64 {
         self.scratch.map_or(0, |(address, _)| address)
     }
@@ -69,103 +94,162 @@ impl PatchedMemory {
         self.scratch.map(|(address, _)| address + SCRATCH_LEN as u64 - 1)
     }
 
-    /// Reads up to the first byte that cannot be read.
-    pub fn read<'a>(&self, address: u64, buffer: &'a mut [u8]) -> &'a [u8] {
-        let read = self.memory.as_ref().and_then(|memory| memory.read_at(buffer, address).ok());
-        &buffer[..read.unwrap_or(0)]
+    /// Whether `other` has this scratch area, as a forked copy does.
+    pub fn is_origin_of(&self, other: &Memory) -> bool {
+        other.read(self.tail(), &mut [0; SCRATCH_TAIL.len()]) == SCRATCH_TAIL
     }
 
-    pub fn word(&self, address: u64) -> Option<u64> {
-        self.read(address, &mut [0; 8]).try_into().ok().map(u64::from_ne_bytes)
+    fn tail(&self) -> u64 {
+        self.scratch() + (SCRATCH_LEN - SCRATCH_TAIL.len()) as u64
     }
 
-    pub fn write(&self, address: u64, bytes: &[u8]) -> bool {
-        self.memory.as_ref().is_some_and(|memory| memory.write_all_at(bytes, address).is_ok())
-    }
-
-    /// Planting a breakpoint again does no harm. `tid` is any living thread.
-    pub fn insert(&mut self, tid: u32, scratch: u64, breakpoints: Vec<Breakpoint>) -> Result<(), String> {
-        if self.memory.is_none() {
-            self.memory =
-                Some(open_memory(tid).map_err(|error| format!("its memory cannot be opened: {error}"))?);
+    /// Inserting a breakpoint again does no harm.
+    pub fn insert(&mut self, scratch: u64, breakpoints: Vec<Breakpoint>) -> Result<(), String> {
+        // Only an open file is sure to let the helper remove them again.
+        if !self.memory.is_open() || self.state != State::Probed {
+            return Err("cuspy has let go of the process".into());
+        }
+        // The addresses may be those of a program that the process has since replaced.
+        if !breakpoints.iter().any(|it| matches!(self.first_byte(it), Found::Value(_))) {
+            return Err("its code cannot be read, or differs from the file's".into());
         }
         let mut original = [0; SCRATCH_LEN];
-        if self.scratch.is_none() && self.read(scratch, &mut original).len() == SCRATCH_LEN {
+        if self.scratch.is_none() && self.memory.read(scratch, &mut original).len() == SCRATCH_LEN {
             self.scratch = Some((scratch, original));
         }
-        if !self.trap().is_some_and(|trap| self.write(trap, &[BREAKPOINT])) {
+        if self.is_untouched() || !self.memory.write(self.tail(), &SCRATCH_TAIL) {
             return Err("its code cannot be written to".into());
         }
         let total = breakpoints.len();
-        match breakpoints.into_iter().filter_map(|breakpoint| self.insert_one(breakpoint)).count() {
-            inserted if inserted == total => Ok(()),
-            inserted => Err(format!(
-                "{} of {total} functions were left alone: another tracer has patched them, or they begin oddly",
-                total - inserted
-            )),
+        let failures: Vec<_> = breakpoints.into_iter().filter_map(|it| self.insert_one(it).err()).collect();
+        match failures.first() {
+            None => Ok(()),
+            Some(why) => Err(format!("{} of {total} functions were left alone: {why}", failures.len())),
         }
     }
 
-    fn insert_one(&mut self, breakpoint: Breakpoint) -> Option<()> {
+    fn insert_one(&mut self, breakpoint: Breakpoint) -> Result<(), &'static str> {
         let address = breakpoint.address;
-        let displaced = Displaced::decode(&breakpoint.code, address)?;
-        // Somebody else's breakpoint must not be mistaken for ours, nor ever be "restored".
-        if self.first_byte(&breakpoint)? == BREAKPOINT {
-            return self.inserted.contains_key(&address).then_some(());
+        let displaced =
+            Displaced::decode(&breakpoint.code, address).ok_or("their first instruction cannot be moved")?;
+        match self.first_byte(&breakpoint) {
+            Found::Value(BREAKPOINT) if self.inserted.contains_key(&address) => return Ok(()),
+            // Another tracer's breakpoint must never be taken for cuspy's, nor be "restored".
+            Found::Value(BREAKPOINT) | Found::Absent => return Err("another tracer has patched them"),
+            Found::Unknown => return Err("their code cannot be read"),
+            Found::Value(_) => {}
         }
-        // Noted first, so that a panic between the two cannot leave an unknown breakpoint.
+        // Noted first, so that a panic between the two steps cannot leave an unknown breakpoint.
         self.inserted.insert(address, Rc::new(Inserted { breakpoint, displaced }));
-        self.write(address, &[BREAKPOINT]).then_some(())
+        if self.memory.write(address, &[BREAKPOINT]) {
+            Ok(())
+        } else {
+            Err("their code cannot be written to")
+        }
+    }
+
+    /// Fills `buffer`. An unmapped address fails just as a broken descriptor does, so a failure counts as
+    /// [`Found::Absent`] only if it recurs several times while the scratch area can be read in between.
+    fn read_all(&self, address: u64, buffer: &mut [u8]) -> Found<()> {
+        let len = buffer.len();
+        for _ in 0..ABSENCE_CHECKS {
+            if self.memory.read(address, buffer).len() == len {
+                return Found::Value(());
+            }
+            if self.memory.word(self.scratch()).is_none() {
+                return if self.memory.is_gone() { Found::Absent } else { Found::Unknown };
+            }
+        }
+        Found::Absent
     }
 
     /// The first byte at a breakpoint's address, provided that the expected code is still mapped there.
-    fn first_byte(&self, Breakpoint { address, code, .. }: &Breakpoint) -> Option<u8> {
-        let mut buffer = [0; 16];
-        let found = self.read(*address, buffer.get_mut(..code.len())?);
-        let same =
-            found.len() == code.len() && found.iter().zip(code).all(|(a, b)| a == b || *a == BREAKPOINT);
-        found.first().copied().filter(|_| same)
+    fn first_byte(&self, breakpoint: &Breakpoint) -> Found<u8> {
+        let mut found = vec![0; breakpoint.code.len()];
+        match self.read_all(breakpoint.address, &mut found) {
+            Found::Value(()) if breakpoint.has_code(&found) => {
+                found.first().map_or(Found::Absent, |&byte| Found::Value(byte))
+            }
+            Found::Unknown => Found::Unknown,
+            _ => Found::Absent,
+        }
     }
 
-    pub fn forget(&mut self, ranges: &[Range<u64>]) {
-        self.inserted.retain(|address, _| !ranges.iter().any(|range| range.contains(address)));
+    /// Forgets the breakpoints of a library that has been unmapped.
+    pub fn forget(&mut self, range: &Range<u64>) {
+        let gone = self.inserted.extract_if(|address, _| range.contains(address));
+        let gone: Vec<_> = gone.map(|(_, inserted)| inserted).collect();
+        if !gone.is_empty() {
+            self.unloaded = gone;
+        }
     }
 
-    /// The breakpoints stay known, since a thread may have hit one just before.
-    pub fn restore_code(&self) {
-        self.restore(|_| true);
+    /// Removes every breakpoint for good, and returns whether that succeeded. If not, call it again later.
+    pub fn restore_code(&mut self) -> bool {
+        if self.state != State::Restored {
+            self.state = if self.restore(|_| true) { State::Restored } else { State::Restoring };
+        }
+        self.state == State::Restored
     }
 
+    /// A breakpoint that cannot be removed goes on being served.
     pub fn restore_path_checks(&self) {
         self.restore(|purpose| purpose == Purpose::PathCheck);
     }
 
-    fn restore(&self, wanted: impl Fn(Purpose) -> bool) {
-        for Inserted { breakpoint, .. } in self.inserted.values().map(Rc::as_ref) {
-            if wanted(breakpoint.spec.purpose) && self.first_byte(breakpoint) == Some(BREAKPOINT) {
-                self.write(breakpoint.address, &breakpoint.code[..1]);
-            }
-        }
+    fn restore(&self, is_wanted: impl Fn(Purpose) -> bool) -> bool {
+        let breakpoints = self.inserted.values().map(|inserted| &inserted.breakpoint);
+        breakpoints.filter(|it| is_wanted(it.spec.purpose)).all(|it| match self.first_byte(it) {
+            Found::Value(BREAKPOINT) => self.memory.write(it.address, &it.code[..1]),
+            Found::Value(_) | Found::Absent => true,
+            Found::Unknown => false,
+        })
     }
 
-    /// The slots that still lead to the trap, of the threads that are wanted. Each costs a read.
+    /// The slots of the wanted threads that still lead to the trap. Each costs a read.
     pub fn live_slots(&self, is_wanted: impl Fn(u32) -> bool) -> impl Iterator<Item = (u64, Replaced)> {
         let slots = self.replaced.iter().map(|(&slot, &replaced)| (slot, replaced));
-        slots.filter(move |&(slot, replaced)| is_wanted(replaced.tid) && self.word(slot) == self.trap())
+        slots.filter(move |&(slot, Replaced { tid, .. })| {
+            tid != NO_THREAD && is_wanted(tid) && self.memory.word(slot) == self.trap()
+        })
     }
 
-    /// Puts back the return addresses of a thread that is not running.
-    pub fn restore_returns(&mut self, tid: u32) {
-        for (slot, replaced) in self.live_slots(|owner| owner == tid) {
-            self.write(slot, &replaced.return_address.to_ne_bytes());
-        }
-        self.replaced.retain(|_, replaced| replaced.tid != tid);
+    /// Puts back the return addresses of a thread that is not running, and returns whether that succeeded.
+    pub fn restore_returns(&mut self, tid: u32) -> bool {
+        let mut replaced = std::mem::take(&mut self.replaced);
+        replaced.retain(|&slot, replaced| replaced.tid != tid || !self.restore_return(slot, replaced));
+        self.replaced = replaced;
+        !self.will_return(tid)
     }
 
-    /// For the very end, when no thread can reach the scratch area any more.
-    pub fn restore_scratch(&self) {
-        if let Some((address, original)) = &self.scratch {
-            self.write(*address, original);
+    fn restore_return(&self, slot: u64, replaced: &Replaced) -> bool {
+        let mut word = [0; 8];
+        match self.read_all(slot, &mut word) {
+            Found::Value(()) if Some(u64::from_ne_bytes(word)) == self.trap() => {
+                self.memory.write(slot, &replaced.return_address.to_ne_bytes())
+            }
+            Found::Value(()) | Found::Absent => true,
+            Found::Unknown => false,
         }
+    }
+
+    /// Whether the thread may still return to the trap.
+    pub fn will_return(&self, tid: u32) -> bool {
+        self.replaced.values().any(|replaced| replaced.tid == tid)
+    }
+
+    pub fn on_thread_exit(&mut self, tid: u32) {
+        if self.replaced.len() > MAX_REPLACED {
+            self.replaced.retain(|_, replaced| replaced.tid != NO_THREAD);
+        }
+        self.replaced.values_mut().filter(|it| it.tid == tid).for_each(|it| it.tid = NO_THREAD);
+        self.queue.retain(|stopped| stopped.tid != tid);
+        self.memory.stopped.take_if(|stopped| *stopped == tid);
+    }
+
+    /// For the very end, when no thread can reach the scratch area. A failure leaves bytes that nothing runs.
+    pub fn restore_scratch(&self) -> bool {
+        self.scratch
+            .is_none_or(|(address, original)| self.memory.write(address, &original) || self.memory.is_gone())
     }
 }

@@ -5,8 +5,10 @@ use rustc_hash::FxHashSet;
 use zerocopy::IntoBytes;
 
 use super::breakpoints::{PatchedMemory, Replaced};
+use super::memory::Memory;
 use super::protocol::Streamed;
-use super::{pointees, send_buffer::SendBuffer, stack, x86_64};
+use super::readers::Readers;
+use super::{pointees, send_buffer::SendBuffer, x86_64};
 use crate::catalogue::MAX_STACK_WORDS;
 use crate::planner::ProbeSpec;
 use crate::record::{Body, Record};
@@ -15,11 +17,14 @@ use crate::{Stacks, clock};
 
 const MAX_DEPTH: usize = 8;
 const STACK_BYTES: usize = 32 << 10;
+const MAX_TEXT: usize = 8191;
 const MAX_LAUNCHED: usize = 16384;
 const NOT_READY: i32 = 600;
 
 #[derive(Clone)]
 struct Frame {
+    /// The address of the probed instruction.
+    site: u64,
     slot: u64,
     time: u64,
     spec: ProbeSpec,
@@ -34,9 +39,9 @@ pub struct ThreadCalls {
     pub tid: u32,
     frames: Vec<Frame>,
     lost: u32,
-    /// Whether losses have not been told yet.
+    /// Whether records were lost since the last record that was sent.
     has_unreported_loss: bool,
-    any: bool,
+    has_made_calls: bool,
 }
 
 /// The words at the stack pointer when a function is entered: its return address, then arguments.
@@ -46,10 +51,10 @@ pub struct StackTop {
 }
 
 impl StackTop {
-    pub fn read(space: &PatchedMemory, regs: &Regs, spec: &ProbeSpec) -> Self {
+    pub fn read(memory: &Memory, regs: &Regs, spec: &ProbeSpec) -> Self {
         let mut bytes = [0; _];
         let len =
-            space.read(x86_64::sp(regs), &mut bytes[..8 * (1 + usize::from(spec.plan.stack_words))]).len();
+            memory.read(x86_64::sp(regs), &mut bytes[..8 * (1 + usize::from(spec.plan.stack_words))]).len();
         StackTop { bytes, len }
     }
 
@@ -61,6 +66,7 @@ impl StackTop {
 /// Where records go.
 pub struct CallRecorder {
     pub buffer: SendBuffer,
+    pub readers: Readers,
     pub capacity: usize,
     pub stack_interval_ns: u64,
     stack_due: [u64; 4],
@@ -77,22 +83,30 @@ impl ThreadCalls {
 }
 
 impl CallRecorder {
-    pub fn new(buffer: SendBuffer) -> Self {
+    pub fn new(buffer: SendBuffer, readers: Readers) -> Self {
         let (stack_due, launched) = Default::default();
-        CallRecorder { buffer, capacity: 0, stack_interval_ns: 0, stack_due, launched, caught_up: true }
+        CallRecorder {
+            buffer,
+            readers,
+            capacity: 0,
+            stack_interval_ns: 0,
+            stack_due,
+            launched,
+            caught_up: true,
+        }
     }
 
     fn send(&mut self, calls: &mut ThreadCalls, time: u64, body: Body) {
-        // The records that close a thread's account are few, and always fit.
-        if self.buffer.backlog() >= self.capacity && !matches!(body, Body::LossOnly | Body::ThreadExit { .. })
-        {
-            (calls.lost, calls.has_unreported_loss) = (calls.lost.wrapping_add(1), true);
-            return;
-        }
+        // These records are few, and each is the last word on a thread's losses, so they may exceed the capacity.
+        let fits =
+            self.buffer.backlog() < self.capacity || matches!(body, Body::LossOnly | Body::ThreadExit { .. });
         let ThreadCalls { pid, tid, lost, .. } = *calls;
         let depth = calls.frames.len() as u8;
-        self.buffer.push(&Streamed::Record(Record { time, pid, tid, lost, depth, body }));
-        (calls.has_unreported_loss, self.caught_up) = (false, false);
+        if fits && self.buffer.push(&Streamed::Record(Record { time, pid, tid, lost, depth, body })) {
+            (calls.has_unreported_loss, self.caught_up) = (false, false);
+        } else {
+            (calls.lost, calls.has_unreported_loss) = (lost.wrapping_add(1), true);
+        }
     }
 
     /// Sends what fits and, if that was everything, says so.
@@ -104,7 +118,7 @@ impl CallRecorder {
         }
     }
 
-    /// Tells of losses that no later record has carried, once there is room again or the thread is done.
+    /// Reports the losses that no later record has carried, once there is room again.
     pub fn settle(&mut self, calls: &mut ThreadCalls) {
         if calls.has_unreported_loss && self.buffer.backlog() < self.capacity {
             self.send(calls, clock::now_ns(), Body::LossOnly);
@@ -112,12 +126,12 @@ impl CallRecorder {
     }
 
     pub fn end_thread(&mut self, calls: &mut ThreadCalls) {
-        if calls.any {
+        if calls.has_made_calls {
             self.send(calls, clock::now_ns(), Body::ThreadExit { name: &[] });
         }
     }
 
-    /// Records an entry, and sends the return to the trap. Gives the return address that is then on the stack.
+    /// Records an entry, and returns whether the call will return to the trap.
     pub fn enter(
         &mut self,
         calls: &mut ThreadCalls,
@@ -125,13 +139,19 @@ impl CallRecorder {
         regs: &Regs,
         top: &StackTop,
         spec: &ProbeSpec,
-    ) -> Option<u64> {
-        let (slot, time, plan, trap) = (x86_64::sp(regs), clock::now_ns(), &spec.plan, space.trap()?);
-        let return_address = top.return_address()?;
-        calls.any = true;
+    ) -> bool {
+        let (site, slot, time, plan) = (x86_64::pc(regs), x86_64::sp(regs), clock::now_ns(), &spec.plan);
+        let (Some(trap), Some(return_address)) = (space.trap(), top.return_address()) else { return false };
+        calls.has_made_calls = true;
         // A call that still runs lies above this one, or made a tail call to it. The others ended by longjmp.
-        while calls.frames.pop_if(|frame| frame.slot < slot || space.word(frame.slot) != Some(trap)).is_some()
-        {
+        while calls
+            .frames
+            .pop_if(|frame| frame.slot < slot || space.memory.word(frame.slot) != Some(trap))
+            .is_some()
+        {}
+        // A loop that jumps back to the function's first instruction is still the same call.
+        if calls.frames.iter().any(|frame| (frame.site, frame.slot) == (site, slot)) {
+            return false;
         }
 
         let arguments = x86_64::arguments(regs);
@@ -139,36 +159,42 @@ impl CallRecorder {
         if top.len == 8 * (1 + usize::from(plan.stack_words)) {
             words.extend(&top.bytes[8..top.len]);
         }
-        let extra = &pointees::at_entry(space, regs, plan);
+        let extra = &match plan.text {
+            Some(text) => {
+                let address = pointees::word(&space.memory, regs, text);
+                self.readers.copy_text(calls.pid, calls.tid, &space.memory, address, MAX_TEXT)
+            }
+            None => pointees::at_entry(&space.memory, regs, plan),
+        };
 
         let is_safe =
-            plan.returns || plan.callback.is_some_and(|word| pointees::word(space, regs, word) == 0);
+            plan.returns || plan.callback.is_some_and(|word| pointees::word(&space.memory, regs, word) == 0);
         let mut returns = is_safe && calls.frames.len() < MAX_DEPTH;
         if returns && return_address != trap {
             space.replaced.insert(slot, Replaced { tid: calls.tid, return_address });
-            returns = space.write(slot, &trap.to_ne_bytes());
+            returns = space.memory.write(slot, &trap.to_ne_bytes());
         }
         calls.lost = calls.lost.wrapping_add((is_safe && !returns).into());
         self.send(calls, time, Body::Entry { probe: spec.id, returns, words: &words, extra });
         if !returns {
-            return Some(return_address);
+            return false;
         }
-        let outs = plan.outs.map(|out| out.map_or(0, |out| pointees::word(space, regs, out.word)));
-        calls.frames.push(Frame { slot, time, spec: *spec, arguments, outs });
-        Some(trap)
+        let outs = plan.outs.map(|out| out.map_or(0, |out| pointees::word(&space.memory, regs, out.word)));
+        calls.frames.push(Frame { site, slot, time, spec: *spec, arguments, outs });
+        true
     }
 
     /// Records the returns of a thread that has reached the trap. `regs` already point at the real caller.
-    pub fn exit(&mut self, calls: &mut ThreadCalls, space: &PatchedMemory, regs: &Regs) {
+    pub fn exit(&mut self, calls: &mut ThreadCalls, memory: &Memory, regs: &Regs) {
         let (slot, time) = (x86_64::slot_at_return(regs), clock::now_ns());
         while let Some(frame) = calls.frames.pop_if(|frame| frame.slot <= slot) {
             if frame.slot < slot {
                 continue;
             }
             let (result, [ref first_out, ref second_out]) =
-                pointees::at_return(space, regs, &frame.spec.plan, frame.outs);
+                pointees::at_return(memory, regs, &frame.spec.plan, frame.outs);
             if calls.frames.is_empty() && self.wants_stack(calls.pid, &frame, result, time) {
-                let stack = stack::copy(calls.pid, calls.tid, regs, STACK_BYTES);
+                let stack = self.readers.copy_stack(calls.pid, calls.tid, regs, STACK_BYTES);
                 let registers = x86_64::saved(regs);
                 self.send(calls, time, Body::Stack { registers, base: stack.base, bytes: &stack.bytes });
             }

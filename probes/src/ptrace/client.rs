@@ -121,9 +121,14 @@ impl PtraceHelper {
         replies.answers.remove(&ticket).flatten()
     }
 
-    pub fn follow(&self, pid: u32) -> Result<(), Refusal> {
+    /// Puts a process behind the launch gate.
+    pub fn gate(&self, pid: u32) -> Result<(), Refusal> {
+        self.follow(pid, false)
+    }
+
+    pub(super) fn follow(&self, pid: u32, for_breakpoints: bool) -> Result<(), Refusal> {
         let Some(Answer::Followed(result)) =
-            self.request_answer(ANSWER_LIMIT, |ticket| Request::Follow { ticket, pid })
+            self.request_answer(ANSWER_LIMIT, |ticket| Request::Follow { ticket, pid, for_breakpoints })
         else {
             let why = self.failure().map_or_else(|| "it does not answer".into(), |error| error.to_string());
             let cause = format!("cuspy's ptrace helper could not seize process {pid}: {why}");
@@ -153,8 +158,8 @@ impl PtraceHelper {
         }
     }
 
-    pub fn forget(&self, pid: u32, ranges: Vec<Range<u64>>) {
-        self.send(&Request::Forget { pid, ranges });
+    pub fn forget(&self, pid: u32, range: Range<u64>) {
+        self.send(&Request::Forget { pid, range });
     }
 
     pub fn remove_path_checks(&self, pid: u32) {

@@ -1,75 +1,78 @@
 //! Puts every target back as it was, waking as few of its threads as that allows.
 //!
-//! Code can be restored while threads run. After that, a thread matters only if it may have hit a breakpoint
-//! just before, or will still return to the trap. The others are let go by the helper's exit, undisturbed.
+//! Code can be restored while threads run. After that, a thread matters only if it may have hit a breakpoint just
+//! before, or will still return to the trap. The helper's exit detaches the other threads without waking them.
+//! For as long as something cannot be restored, the helper stays and serves it.
 
-use std::time::Instant;
-use std::{fs, rc::Rc};
+use std::fs;
+use std::time::{Duration, Instant};
 
 use super::HOLD_LIMIT;
-use super::server::Server;
-use super::tracee::{self, Stopped};
+use super::retry::pause;
+use super::server::{Server, TICK, Thread};
+use super::stopped::Stopped;
+use super::tracee::{self, Stop};
 use crate::proc;
+
+/// For how long the helper tries to restore the scratch areas, whose bytes nothing runs.
+const SCRATCH_LIMIT: Duration = Duration::from_secs(1);
 
 impl Server {
     pub(super) fn detach_all(&mut self) {
         self.detaching = true;
-        let mut spaces: Vec<_> = self.spaces.values().cloned().collect();
-        spaces.iter().for_each(|space| space.borrow().restore_code());
-        let held: Vec<_> = self.held.keys().copied().collect();
-        held.into_iter().for_each(|tid| self.release(tid, false));
-
-        let mut interrupted = rustc_hash::FxHashSet::default();
-        loop {
-            self.take_stops();
-            self.expire_holds(Instant::now());
-            let is_new = |space: &&Rc<_>| !spaces.iter().any(|known| Rc::ptr_eq(known, space));
-            let new: Vec<_> = self.spaces.values().filter(is_new).cloned().collect();
-            spaces.extend(new);
-
-            // A thread that was interrupted for a sample may have been about to sleep, and must not see EINTR.
-            self.answer_samplings(Instant::now());
-            let mut pending = !self.held.is_empty() || !self.samplings.is_empty();
-            for (&tid, thread) in &self.threads {
-                let mut space = thread.space.borrow_mut();
-                let Some(status) = proc::status(tid).filter(|_| !space.is_untouched()) else { continue };
-                let will_return = space.replaced.values().any(|replaced| replaced.tid == tid);
-                match status.state.chars().next() {
-                    Some('Z' | 'X') => {}
-                    Some('S') if !will_return && !interrupted.contains(&tid) => {}
-                    // With an interrupt pending it can run no code, so its stack can be repaired as it sleeps.
-                    Some('D') if interrupted.contains(&tid) && sleeps_in_plain_call(tid) => {
-                        space.restore_returns(tid)
-                    }
-                    _ => {
-                        pending = true;
-                        if interrupted.insert(tid) {
-                            tracee::interrupt(tid);
-                        }
-                    }
-                }
+        let announced = self.held.keys().copied().filter(|tid| self.threads.contains_key(tid));
+        announced.collect::<Vec<_>>().into_iter().for_each(|tid| self.release(tid, false));
+        // Threads are interrupted once a tick at most, so that they run on while something cannot be restored.
+        while self.interrupt_remaining_threads() {
+            let began = Instant::now();
+            while began.elapsed() < TICK {
+                let has_more_stops = self.take_stops();
+                self.expire_holds(Instant::now());
+                self.answer_samplings(Instant::now());
+                self.flush();
+                let _ = self.sleep(has_more_stops);
             }
-            if !pending {
-                break;
-            }
-            self.flush();
-            self.sleep();
         }
-        spaces.iter().for_each(|space| space.borrow().restore_scratch());
+        // A process stays listed after its last thread is detached.
+        let began = Instant::now();
+        for space in self.spaces.values().map(|space| space.borrow()).filter(|space| space.memory.is_open()) {
+            while !space.restore_scratch() && began.elapsed() < SCRATCH_LIMIT {
+                pause();
+            }
+        }
+        self.flush();
     }
 
-    /// Detaches a stopped thread, unless a breakpoint's signal is still on its way to it.
-    pub(super) fn detach_thread(&mut self, stopped: Stopped, signal: i32) {
+    /// Restores the code, and asks for the stops that the helper has to see. Returns whether there are any.
+    fn interrupt_remaining_threads(&mut self) -> bool {
+        let may_be_stopped = |tid| proc::status(tid).is_none_or(|status| status.state.starts_with('t'));
+        // A thread that was interrupted for a sample may have been about to sleep, and must not see EINTR.
+        let mut must_wait = !self.held.is_empty()
+            || !self.samplings.is_empty()
+            || self.stops.delayed().into_iter().any(may_be_stopped);
+        for (&tid, thread) in &mut self.threads {
+            must_wait |= thread.must_stop(tid);
+        }
+        must_wait
+    }
+
+    /// Detaches a stopped thread if nothing of the helper's can affect it any more, and resumes it otherwise.
+    pub(super) fn detach_thread(&mut self, stopped: Stopped, signal: i32, is_group_stop: bool) {
         let tid = stopped.tid;
-        if proc::status(tid)
-            .is_some_and(|status| status.sigpnd & !status.sigblk & (1 << (libc::SIGTRAP - 1)) != 0)
-        {
-            return stopped.resume(signal);
+        let thread = self.thread(tid);
+        let mut space = thread.space.borrow_mut();
+        // A pending trap may be that of a return, which still needs the address that was replaced.
+        let has_pending_trap = stopped.has_pending_trap().ok();
+        let is_clean = has_pending_trap == Some(false) && space.restore_code() && space.restore_returns(tid);
+        space.memory.stopped = None;
+        drop(space);
+        if is_clean {
+            self.threads.remove(&tid);
+            return stopped.detach(signal);
         }
-        if let Some(thread) = self.threads.remove(&tid) {
-            thread.space.borrow_mut().restore_returns(tid);
-        }
-        stopped.detach(signal);
+        // A pending trap stops the thread again before it runs. Another interrupt would only get ahead of the trap.
+        thread.was_interrupted = has_pending_trap == Some(true);
+        if is_group_stop && !thread.was_interrupted { stopped.listen() } else { stopped.resume(signal) }
     }
 
     /// After a panic, takes up again any thread that was being dealt with: it is stopped, and nothing holds it.
@@ -77,21 +80,43 @@ impl Server {
         let queued = |tid| {
             self.spaces.values().any(|space| space.borrow().queue.iter().any(|stopped| stopped.tid == tid))
         };
-        let dropped: Vec<_> = self
-            .threads
-            .keys()
-            .copied()
-            .filter(|&tid| !self.held.contains_key(&tid) && !queued(tid))
-            .collect();
+        let is_dropped = |tid: &u32| !self.held.contains_key(tid) && !queued(*tid);
+        let dropped: Vec<_> = self.threads.keys().copied().filter(is_dropped).collect();
         self.detaching = true;
-        self.spaces.values().for_each(|space| space.borrow().restore_code());
-        self.take_stops();
-        for tid in dropped {
-            if let Some(status) = tracee::current_stop(tid).filter(|_| self.threads.contains_key(&tid)) {
-                self.on_status(tid, status);
-            }
+        while self.take_stops() {}
+        for tid in dropped.into_iter().filter(|tid| self.threads.contains_key(tid)) {
+            Stop::current(tid).into_iter().for_each(|stop| self.stops.push(tid, stop));
         }
         self.expire_holds(Instant::now() + HOLD_LIMIT);
+    }
+}
+
+impl Thread {
+    /// Whether the helper has to wait for this thread's next stop, which it then asks for.
+    fn must_stop(&mut self, tid: u32) -> bool {
+        let mut space = self.space.borrow_mut();
+        if space.is_untouched() {
+            return false;
+        }
+        // The code comes first: a thread that is asleep after that cannot have a breakpoint's signal on its way.
+        let has_clean_code = space.memory.is_open() && space.restore_code();
+        // A thread whose state cannot be read is treated as running.
+        let state = proc::status(tid).and_then(|status| status.state.chars().next());
+        match state {
+            Some('Z' | 'X') => false,
+            Some('S') if has_clean_code && !space.will_return(tid) && !self.was_interrupted => false,
+            // With an interrupt pending it can run no code, so its stack can be repaired as it sleeps.
+            Some('D') if has_clean_code && self.was_interrupted && sleeps_in_plain_call(tid) => {
+                !space.restore_returns(tid)
+            }
+            // A main thread that has exited before the others is never reported, and never stops.
+            None if self.was_interrupted && space.memory.is_gone() => false,
+            _ if self.was_interrupted => true,
+            _ => {
+                self.was_interrupted = tracee::interrupt(tid).is_ok();
+                self.was_interrupted || tracee::may_be_tracee(tid)
+            }
+        }
     }
 }
 

@@ -4,22 +4,37 @@
 //! in a session of its own, does little, and cleans up when the process that started it goes away. It parses no
 //! file of the target's: it is told where to put breakpoints.
 //!
+//! The invariant is that no process runs with a breakpoint or a replaced return address that the helper cannot serve:
+//!
+//! - Breakpoints go only into a process whose threads are all seized (`attach`) and whose memory is open (`memory`).
+//! - A forked child whose memory cannot be opened loses its copies before it runs (`lifecycle`, `self_restore`).
+//! - A thread stays stopped while a ptrace request for it fails (`stopped`). If its memory cannot be reached, the
+//!   breakpoints are removed instead of being served (`stops`).
+//! - The helper exits only once everything is restored (`detach`), and keeps the memory to do so (`heap`).
+//!
 //! The other back ends use the helper too. It is the launch gate, which holds a command at each fork, exec and
 //! library load until the probes are in place, and it stops a running thread for a snapshot.
 //!
 //! `backend` and `client` run in cuspy, `protocol` on both sides, and the other modules in the helper.
 
+mod attach;
 mod backend;
 mod breakpoints;
 mod calls;
 mod client;
 mod detach;
+mod heap;
+mod lifecycle;
+mod memory;
 mod pointees;
 mod protocol;
+mod readers;
+mod retry;
 mod sampling;
+mod self_restore;
 mod send_buffer;
 mod server;
-mod stack;
+mod stopped;
 mod stops;
 mod tracee;
 mod x86_64;

@@ -2,47 +2,42 @@
 
 use libc::user_regs_struct as Regs;
 
-use super::breakpoints::PatchedMemory;
+use super::memory::Memory;
 use super::x86_64;
 use crate::catalogue::{IN_PROGRESS, LIST_BYTES, MAX_LISTS, MAX_OUT_TEXT, NULL_HANDLE, Plan, Pointee};
 use crate::x86_64::REGISTER_WORDS;
 
-const MAX_TEXT: usize = 8191;
-
-/// An argument of a thread that is at a function's entry. One that cannot be read is not null.
-pub fn word(space: &PatchedMemory, regs: &Regs, index: u8) -> u64 {
+/// An argument of a thread that is at a function's entry. An argument that cannot be read counts as not null.
+pub fn word(memory: &Memory, regs: &Regs, index: u8) -> u64 {
     match usize::from(index).checked_sub(REGISTER_WORDS) {
         None => x86_64::arguments(regs)[usize::from(index)],
-        Some(slot) => space.word(x86_64::sp(regs).wrapping_add(8 * (1 + slot as u64))).unwrap_or(u64::MAX),
+        Some(slot) => memory.word(x86_64::sp(regs).wrapping_add(8 * (1 + slot as u64))).unwrap_or(u64::MAX),
     }
 }
 
-/// The string, the structure or the lists that `plan` asks for.
-pub fn at_entry(space: &PatchedMemory, regs: &Regs, plan: &Plan) -> Vec<u8> {
-    if let Some(text) = plan.text {
-        return read_text(space, word(space, regs, text), MAX_TEXT);
-    }
+/// The structure or the lists that `plan` asks for.
+pub fn at_entry(memory: &Memory, regs: &Regs, plan: &Plan) -> Vec<u8> {
     if let Some(block) = plan.block {
-        return read_all(space, word(space, regs, block.word), block.len);
+        return read_all(memory, word(memory, regs, block.word), block.len);
     }
     let mut lists = vec![0; plan.lists[0].map_or(0, |_| MAX_LISTS * LIST_BYTES)];
     for (list, &index) in lists.chunks_mut(LIST_BYTES).zip(plan.lists.iter().flatten()) {
-        let address = word(space, regs, index);
+        let address = word(memory, regs, index);
         if address != 0 {
-            space.read(address, list);
+            memory.read(address, list);
         }
     }
     lists
 }
 
 /// The result and the out-parameters of a call that has returned. `pointers` are those of [`Plan::outs`].
-pub fn at_return(space: &PatchedMemory, regs: &Regs, plan: &Plan, pointers: [u64; 2]) -> (i32, [Vec<u8>; 2]) {
+pub fn at_return(memory: &Memory, regs: &Regs, plan: &Plan, pointers: [u64; 2]) -> (i32, [Vec<u8>; 2]) {
     let out = |index: usize| match plan.outs[index] {
         None => Vec::new(),
         Some(Pointee { len: MAX_OUT_TEXT, .. }) => {
-            read_text(space, pointers[index], usize::from(MAX_OUT_TEXT - 1))
+            read_text(memory, pointers[index], usize::from(MAX_OUT_TEXT - 1))
         }
-        Some(Pointee { len, .. }) => read_all(space, pointers[index], len),
+        Some(Pointee { len, .. }) => read_all(memory, pointers[index], len),
     };
     let handle = plan.gives_handle.then(|| x86_64::handle(regs));
     let result = handle.map_or(x86_64::result(regs), |handle| {
@@ -55,14 +50,14 @@ pub fn at_return(space: &PatchedMemory, regs: &Regs, plan: &Plan, pointers: [u64
     (result, [out(0), handle.map_or_else(|| out(1), |handle| handle.to_ne_bytes().into())])
 }
 
-/// All of it or nothing.
-fn read_all(space: &PatchedMemory, address: u64, len: u8) -> Vec<u8> {
+/// Empty unless all `len` bytes can be read.
+fn read_all(memory: &Memory, address: u64, len: u8) -> Vec<u8> {
     let mut buffer = vec![0; len.into()];
-    let is_whole = address != 0 && space.read(address, &mut buffer).len() == usize::from(len);
+    let is_whole = address != 0 && memory.read(address, &mut buffer).len() == usize::from(len);
     if is_whole { buffer } else { Vec::new() }
 }
 
-fn read_text(space: &PatchedMemory, address: u64, limit: usize) -> Vec<u8> {
+fn read_text(memory: &Memory, address: u64, limit: usize) -> Vec<u8> {
     let mut buffer = vec![0; limit];
-    space.read(address, &mut buffer).iter().copied().take_while(|&byte| byte != 0).collect()
+    memory.read(address, &mut buffer).iter().copied().take_while(|&byte| byte != 0).collect()
 }

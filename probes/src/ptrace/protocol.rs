@@ -5,6 +5,7 @@ use std::ops::Range;
 
 use serde::{Deserialize, Serialize};
 
+use super::x86_64::BREAKPOINT;
 use crate::planner::ProbeSpec;
 use crate::record::Record;
 use crate::tracker::ProcessEvent;
@@ -18,6 +19,13 @@ pub struct Breakpoint {
     pub spec: ProbeSpec,
 }
 
+impl Breakpoint {
+    /// Whether `found` begins with this code, apart from any breakpoints in it.
+    pub fn has_code(&self, found: &[u8]) -> bool {
+        found.iter().zip(&self.code).all(|(found, original)| found == original || *found == BREAKPOINT)
+    }
+}
+
 /// A request that has a `ticket` is answered.
 #[derive(Debug, Serialize, Deserialize)]
 pub enum Request {
@@ -29,6 +37,8 @@ pub enum Request {
     Follow {
         ticket: u64,
         pid: u32,
+        /// Whether breakpoints will follow, so that the helper opens the memory of every process from now on.
+        for_breakpoints: bool,
     },
     /// Let a held thread go. With `ours`, the signal that stopped it was cuspy's and is not delivered.
     Release {
@@ -44,7 +54,7 @@ pub enum Request {
     /// These addresses are no longer mapped.
     Forget {
         pid: u32,
-        ranges: Vec<Range<u64>>,
+        range: Range<u64>,
     },
     RemovePathChecks {
         pid: u32,
@@ -75,16 +85,19 @@ pub enum Answer {
 #[derive(Debug, Serialize, Deserialize)]
 pub enum Streamed<'a> {
     Record(#[serde(borrow)] Record<'a>),
-    /// No record waits in the helper. An empty socket does not show that, since it holds less than the helper.
+    /// No record waits in the helper. An empty socket does not show that, since the helper's buffer may hold more.
     CaughtUp,
 }
 
+/// A frame begins with its length.
+pub const FRAME_HEADER: usize = 4;
+
 pub fn append_frame(buffer: &mut Vec<u8>, message: &impl Serialize) {
     let start = buffer.len();
-    buffer.extend([0; 4]);
+    buffer.extend([0; FRAME_HEADER]);
     postcard::to_io(message, &mut *buffer).expect("writing to memory cannot fail");
-    let len = (buffer.len() - start - 4) as u32;
-    buffer[start..start + 4].copy_from_slice(&len.to_ne_bytes());
+    let len = (buffer.len() - start - FRAME_HEADER) as u32;
+    buffer[start..start + FRAME_HEADER].copy_from_slice(&len.to_ne_bytes());
 }
 
 /// Bytes received, which need not end at the end of a frame.
@@ -114,7 +127,7 @@ impl FrameReader {
     pub fn next<'a, M: Deserialize<'a>>(&'a mut self) -> Option<M> {
         let (len, rest) = self.bytes[self.start..self.end].split_first_chunk()?;
         let frame = rest.get(..u32::from_ne_bytes(*len) as usize)?;
-        self.start += 4 + frame.len();
+        self.start += FRAME_HEADER + frame.len();
         Some(postcard::from_bytes(frame).expect("both ends are the same program"))
     }
 }

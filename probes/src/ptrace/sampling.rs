@@ -3,13 +3,13 @@
 use std::time::{Duration, Instant};
 
 use cuspy_symbols::unwind::{Hijack, Registers};
-use nix::errno::Errno;
 
 use super::breakpoints::PatchedMemory;
 use super::protocol::{Answer, Report};
 use super::server::Server;
-use super::tracee::{self, Stopped};
-use super::{stack, x86_64};
+use super::stopped::Stopped;
+use super::tracee::{self, Stop};
+use super::x86_64;
 use crate::{Sampled, SeenThread, proc};
 
 /// A thread that has not stopped by then is reported, and not waited for.
@@ -32,7 +32,7 @@ impl Server {
                 match tracee::seize(tid, false) {
                     Ok(()) => drop(self.seized_for_sample.insert(tid)),
                     Err(error) => {
-                        if error != Errno::ESRCH && proc::started(tid).is_some() {
+                        if error.kind() == std::io::ErrorKind::PermissionDenied && !proc::has_ended(tid) {
                             sampled.refused.get_or_insert_with(|| crate::refusal::explain(pid));
                         }
                         continue;
@@ -45,19 +45,26 @@ impl Server {
         self.samplings.push(Sampling { ticket, pid, deadline: Instant::now() + STOP_LIMIT, sampled });
     }
 
+    /// Samples and detaches a thread that the helper does not follow.
+    pub(super) fn on_sample_stop(&mut self, mut stopped: Stopped, stop: Stop) {
+        self.sample_if_wanted(&stopped);
+        stopped.hide_interruption();
+        stopped.detach(stop.signal());
+    }
+
     /// Any stop will do for a sample, just before the thread goes on.
-    pub(super) fn sample_if_wanted(&mut self, stopped: &mut Stopped) {
+    pub(super) fn sample_if_wanted(&mut self, stopped: &Stopped) {
         let tid = stopped.tid;
         for Sampling { sampled, pid, .. } in &mut self.samplings {
             let Some(index) = sampled.unstoppable.iter().position(|&wanted| wanted == tid) else { continue };
             sampled.unstoppable.swap_remove(index);
-            let Some(regs) = stopped.regs() else { continue };
+            let regs = stopped.regs;
             let general = x86_64::general(&regs).map(Some);
             let registers = Registers { pc: x86_64::pc(&regs), sp: x86_64::sp(&regs), general };
             sampled.threads.push(SeenThread {
                 tid,
                 registers,
-                stack: Some(stack::copy(*pid, tid, &regs, STACK_BYTES)),
+                stack: Some(self.recorder.readers.copy_stack(*pid, tid, &regs, STACK_BYTES)),
             });
             if let Some(space) = self.spaces.get(pid) {
                 sampled.hijacks.extend(hijacks(&space.borrow(), |owner| owner == tid));
@@ -69,7 +76,7 @@ impl Server {
         let is_done =
             |sampling: &mut Sampling| sampling.sampled.unstoppable.is_empty() || sampling.deadline <= now;
         for Sampling { ticket, pid, mut sampled, .. } in self.samplings.extract_if(.., is_done) {
-            sampled.unstoppable.retain(|&tid| proc::started(tid).is_some());
+            sampled.unstoppable.retain(|&tid| !proc::has_ended(tid));
             if let Some(space) = self.spaces.get(&pid) {
                 let copied = |tid| sampled.threads.iter().any(|thread| thread.tid == tid);
                 let others: Vec<_> = hijacks(&space.borrow(), |tid| !copied(tid)).collect();

@@ -5,7 +5,8 @@ use std::os::unix::net::UnixStream;
 
 use serde::Serialize;
 
-use super::protocol::append_frame;
+use super::heap;
+use super::protocol::{FRAME_HEADER, append_frame};
 
 pub struct SendBuffer {
     pub socket: UnixStream,
@@ -19,11 +20,19 @@ impl SendBuffer {
         SendBuffer { socket, bytes: Vec::new(), sent: 0 }
     }
 
-    pub fn push(&mut self, message: &impl Serialize) {
+    /// Returns false if there is no memory for the message.
+    pub fn push(&mut self, message: &impl Serialize) -> bool {
+        let len = FRAME_HEADER + postcard::experimental::serialized_size(message).unwrap_or(0);
+        let needed = self.bytes.len() + len;
+        if needed > self.bytes.capacity() && !heap::has_room(2 * needed) {
+            return false;
+        }
+        self.bytes.reserve(len);
         append_frame(&mut self.bytes, message);
+        true
     }
 
-    /// Execution many bytes wait.
+    /// How many bytes wait.
     pub fn backlog(&self) -> usize {
         self.bytes.len() - self.sent
     }
@@ -32,9 +41,11 @@ impl SendBuffer {
         while self.backlog() > 0 {
             match self.socket.write(&self.bytes[self.sent..]) {
                 Ok(written) => self.sent += written,
-                Err(error) if matches!(error.kind(), ErrorKind::WouldBlock | ErrorKind::Interrupted) => break,
-                // Nobody listens any more.
-                Err(_) => self.sent = self.bytes.len(),
+                Err(error) if matches!(error.kind(), ErrorKind::BrokenPipe | ErrorKind::ConnectionReset) => {
+                    self.sent = self.bytes.len();
+                }
+                // The next flush tries again.
+                Err(_) => break,
             }
         }
         if self.sent >= self.backlog() {

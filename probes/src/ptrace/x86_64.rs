@@ -10,6 +10,15 @@ use libc::user_regs_struct as Regs;
 use crate::x86_64::{REGISTER_WORDS, Saved};
 
 pub const BREAKPOINT: u8 = 0xcc;
+pub const PAGE: u64 = 4096;
+/// The end of the scratch area: the instructions with which a process can restore its own memory, and the trap.
+pub const SCRATCH_TAIL: [u8; 14] = [
+    0x48, 0x8b, 0x07, // mov rax, [rdi]
+    0x40, 0x0f, 0xb0, 0x37, // cmpxchg [rdi], sil
+    0x48, 0x0f, 0xb1, 0x37, // cmpxchg [rdi], rsi
+    0x0f, 0x05, // syscall
+    BREAKPOINT,
+];
 /// A function may use this much below its stack pointer.
 pub const RED_ZONE: u64 = 128;
 
@@ -77,6 +86,41 @@ pub fn restarted(regs: Regs) -> Option<Regs> {
     interrupted.then_some(Regs { rax: -ERESTARTNOHAND as u64, ..regs })
 }
 
+/// The registers with which one step loads the word at `address` as a [`handle`]. `trap` locates [`SCRATCH_TAIL`].
+pub fn load_word(regs: Regs, trap: u64, address: u64) -> Regs {
+    Regs { rip: trap - 13, ..exchange_word(regs, trap, address, 0, 0) }
+}
+
+/// The registers with which one step stores `new` at `address`, if `old` is there. `trap` locates [`SCRATCH_TAIL`].
+pub fn exchange_byte(regs: Regs, trap: u64, address: u64, old: u8, new: u8) -> Regs {
+    Regs { rip: trap - 10, ..exchange_word(regs, trap, address, old.into(), new.into()) }
+}
+
+/// Like [`exchange_byte`], for eight bytes.
+pub fn exchange_word(regs: Regs, trap: u64, address: u64, old: u64, new: u64) -> Regs {
+    Regs { rip: trap - 6, rdi: address, rax: old, rsi: new, orig_rax: u64::MAX, ..regs }
+}
+
+/// The registers with which one step makes a system call. `trap` locates [`SCRATCH_TAIL`].
+pub fn system_call(regs: Regs, trap: u64, number: i64, [rdi, rsi, rdx]: [u64; 3]) -> Regs {
+    Regs { rip: trap - 2, rax: number as u64, rdi, rsi, rdx, orig_rax: u64::MAX, ..regs }
+}
+
+pub enum CloneFlags {
+    Value(u64),
+    /// The address of the flags in the caller's memory.
+    At(u64),
+}
+
+/// The flags of the system call in which a thread has just made a thread or a process.
+pub fn clone_flags(regs: &Regs) -> Option<CloneFlags> {
+    match regs.orig_rax as i64 {
+        libc::SYS_clone => Some(CloneFlags::Value(regs.rdi)),
+        libc::SYS_clone3 => Some(CloneFlags::At(regs.rdi)),
+        _ => None,
+    }
+}
+
 fn register(regs: &mut Regs, register: Register) -> &mut u64 {
     let Regs { rax, rcx, rdx, rbx, rsp, rbp, rsi, rdi, r8, r9, r10, r11, r12, r13, r14, r15, .. } = regs;
     let by_number = [rax, rcx, rdx, rbx, rsp, rbp, rsi, rdi, r8, r9, r10, r11, r12, r13, r14, r15];
@@ -86,7 +130,7 @@ fn register(regs: &mut Regs, register: Register) -> &mut u64 {
 /// The instruction under a breakpoint.
 #[derive(Clone, Debug)]
 pub struct Displaced {
-    /// The address of the next one.
+    /// The address of the next instruction.
     next: u64,
     how: Execution,
 }
@@ -131,8 +175,12 @@ impl Displaced {
         Some(Displaced { next: instruction.next_ip(), how })
     }
 
-    /// Whether a thread can stand just past the breakpoint at `address` without having hit it.
-    pub fn ends_with_breakpoint(&self, address: u64) -> bool {
+    pub fn is_return(&self) -> bool {
+        matches!(self.how, Execution::Return)
+    }
+
+    /// If so, a thread can stand just past the breakpoint at `address` without having hit it.
+    pub fn is_one_byte(&self, address: u64) -> bool {
         self.next == address + 1
     }
 
@@ -303,7 +351,9 @@ mod tests {
         cuspy_fuzz::bytes(&examples, |code| {
             let Some(displaced) = Displaced::decode(&code[..code.len().min(15)], AT) else { return };
             if let Action::Step(during, moved) = displaced.begin(regs(), 0xabc, SCRATCH) {
-                assert!(during.rip == SCRATCH && moved.len() < crate::ptrace::SCRATCH_LEN);
+                assert!(
+                    during.rip == SCRATCH && moved.len() + SCRATCH_TAIL.len() < crate::ptrace::SCRATCH_LEN
+                );
                 displaced.finish_step(regs(), Regs { rip: SCRATCH + moved.len() as u64, ..during }, SCRATCH);
             }
         });

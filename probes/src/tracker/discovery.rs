@@ -1,7 +1,7 @@
 //! Finds the processes that have loaded CUDA, without putting a probe into any other.
 
 use std::os::unix::{ffi::OsStrExt, fs::MetadataExt};
-use std::{fs, time::Duration};
+use std::{fs, io, time::Duration};
 
 use cuspy_symbols::maps;
 use rustc_hash::FxHashMap;
@@ -20,12 +20,21 @@ pub struct Discovery {
 impl Discovery {
     /// The CUDA processes that are not yet `known`.
     pub fn sweep(&mut self, known: impl Fn(u32) -> bool) -> Vec<u32> {
-        let unknown = proc::processes().into_iter().filter(|&pid| !known(pid));
+        let unknown = proc::processes().unwrap_or_default().into_iter().filter(|&pid| !known(pid));
         // Most of a large host's processes are the kernel's, which have no memory and never get any.
-        let size = |pid| self.sizes.get(&pid).copied().filter(|&size| size == 0).or_else(|| proc::size(pid));
-        let sizes: FxHashMap<_, _> = unknown.filter_map(|pid| Some((pid, size(pid)?))).collect();
+        let size =
+            |pid| self.sizes.get(&pid).copied().filter(|&size| size == 0).or_else(|| proc::size(pid).ok());
+        let mut sizes: FxHashMap<_, _> = unknown.filter_map(|pid| Some((pid, size(pid)?))).collect();
         let changed = sizes.iter().filter(|&(pid, &size)| size != 0 && self.sizes.get(pid) != Some(&size));
-        let found = changed.map(|(&pid, _)| pid).filter(|&pid| has_cuda(pid)).collect();
+        let mut found = Vec::new();
+        for pid in changed.map(|(&pid, _)| pid).collect::<Vec<_>>() {
+            match has_cuda(pid) {
+                Ok(true) => found.push(pid),
+                // The next sweep looks again.
+                Err(error) if maps::is_shortage(&error) => drop(sizes.remove(&pid)),
+                _ => {}
+            }
+        }
         self.sizes = sizes;
         found
     }
@@ -39,12 +48,11 @@ fn is_cuspy(pid: u32) -> bool {
 }
 
 /// A static runtime is not looked for: it loads the driver at its first call.
-fn has_cuda(pid: u32) -> bool {
+fn has_cuda(pid: u32) -> io::Result<bool> {
     let is_cuda = |mapping: &maps::Mapping| {
         let name = mapping.path.file_name().unwrap_or_default().as_bytes();
         mapping.executable && LIBRARIES.iter().any(|library| name.starts_with(library.as_bytes()))
     };
-    deadline::run(READ_LIMIT, move || {
-        maps::read(pid).is_ok_and(|mappings| mappings.iter().any(is_cuda)) && !is_cuspy(pid)
-    }) == Some(true)
+    let look = move || Ok(maps::read(pid)?.iter().any(is_cuda) && !is_cuspy(pid));
+    deadline::try_run(READ_LIMIT, look)?.unwrap_or(Ok(false))
 }

@@ -1,0 +1,134 @@
+//! What the back ends and the session send to the tracker.
+
+use std::io;
+use std::sync::mpsc::Sender;
+
+use serde::{Deserialize, Serialize};
+
+use crate::{Change, Notice, Origin, Refusal, refusal};
+
+/// A change that a back end saw.
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+pub struct ProcessEvent {
+    pub time: u64,
+    pub pid: u32,
+    pub kind: ProcessEventKind,
+    /// The thread that waits at the gate until the change is dealt with.
+    pub held: Option<u32>,
+    /// Why the process has no probes from now until its next exec.
+    pub obstacle: Option<Obstacle>,
+}
+
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+pub enum ProcessEventKind {
+    Forked {
+        parent: u32,
+        borrowed: bool,
+    },
+    Execed {
+        by_main_thread: bool,
+    },
+    Exited(Option<i32>),
+    Loading,
+    /// A thread stopped for SIGURG or SIGCONT, which the eBPF probe on the loader may have raised.
+    LoaderStop,
+    /// The event only carries an obstacle.
+    LetGo,
+}
+
+/// Why the ptrace helper keeps breakpoints out of a process.
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+pub enum Obstacle {
+    /// With the error number.
+    CannotOpenMemory(i32),
+    CannotAccessMemory,
+    ThreadNotSeized,
+    SandboxedFork,
+    /// A child could not be made to remove the breakpoints that it inherited.
+    BreakpointsRemain,
+}
+
+impl Obstacle {
+    pub fn refusal(self, pid: u32) -> Refusal {
+        const PRIVILEGES: &str = "Run cuspy with sudo; in a container, add `--cap-add SYS_PTRACE`";
+        let (cause, remedy) = match self {
+            Obstacle::CannotOpenMemory(libc::EACCES | libc::EPERM) => (
+                format!(
+                    "process {pid} has changed its user or is not dumpable, so cuspy cannot put probes into it"
+                ),
+                PRIVILEGES,
+            ),
+            Obstacle::CannotOpenMemory(errno) => {
+                return refusal::own_failure(pid, &io::Error::from_raw_os_error(errno));
+            }
+            Obstacle::CannotAccessMemory => (
+                format!("cuspy could not read or write the memory of process {pid}, and removed its probes"),
+                "Attach again, or use eBPF by running as root",
+            ),
+            Obstacle::ThreadNotSeized => (
+                format!("cuspy could not seize every thread of process {pid}, and removed its probes"),
+                "Attach again, or use eBPF by running as root",
+            ),
+            Obstacle::SandboxedFork => (
+                format!(
+                    "cuspy removed its probes before process {pid} forked, since the child would be closed to cuspy \
+                     and under a seccomp filter"
+                ),
+                PRIVILEGES,
+            ),
+            Obstacle::BreakpointsRemain => (
+                format!(
+                    "process {pid} inherited breakpoints that cuspy can neither serve nor remove, and dies if it \
+                     reaches one"
+                ),
+                PRIVILEGES,
+            ),
+        };
+        Refusal { cause, remedy: remedy.into() }
+    }
+}
+
+pub enum Job {
+    Adopt(u32, Origin),
+    Handle(ProcessEvent),
+    /// Answered once all earlier jobs are done.
+    Sync(Sender<()>),
+    WatchPaths(u32, bool),
+    BeFrugal,
+    Stop,
+}
+
+/// Where back ends send what they see.
+pub struct EventSender<T> {
+    pub notices: Sender<Notice<T>>,
+    pub jobs: Sender<Job>,
+}
+
+impl<T> Clone for EventSender<T> {
+    fn clone(&self) -> Self {
+        EventSender { notices: self.notices.clone(), jobs: self.jobs.clone() }
+    }
+}
+
+impl<T> EventSender<T> {
+    /// The notice goes out at once, and not when the tracker gets to it, to keep its place among the calls.
+    pub fn post(&self, event: ProcessEvent) {
+        let change = match event.kind {
+            ProcessEventKind::Forked { parent, borrowed } => {
+                Some(Change::Started(Origin::Forked { parent, borrowed }))
+            }
+            ProcessEventKind::Execed { .. } => Some(Change::Execed),
+            ProcessEventKind::Exited(status) => Some(Change::Exited(status)),
+            ProcessEventKind::Loading | ProcessEventKind::LoaderStop | ProcessEventKind::LetGo => None,
+        };
+        if let Some(change) = change {
+            self.notify(event.time, event.pid, change);
+        }
+        let _ = self.jobs.send(Job::Handle(event));
+    }
+
+    /// Nobody listens once the capture has ended.
+    pub fn notify(&self, time: u64, pid: u32, change: Change<T>) {
+        let _ = self.notices.send(Notice { time, pid, change });
+    }
+}
