@@ -6,12 +6,9 @@
 #include <stdatomic.h>
 
 #include "scenario.h"
-
-#define FUNCTION(name, body) \
-    __asm__(".pushsection .text\n.type " #name ", @function\n" #name ":\n" body "\n.size " #name ", . - " #name "\n.popsection")
+#include "static_runtime.h"
 
 const int answer = 41;
-int libcudart_static_0(void) { return 42; }
 int (*pointer)(void) = libcudart_static_0;
 
 FUNCTION(cudaDeviceSynchronize, "mov answer(%rip), %eax\n ret");

@@ -22,7 +22,8 @@ LIBRARIES := $(addprefix $(OUT)/,lib/libcuda.so.1 lib-cmp/libcuda.so.1 lib/libcu
 	lib/libnvidia-ptxjitcompiler.so.1 lib/libnccl.so.2 lib-nvml/libnvidia-ml.so.1)
 PROGRAMS := $(patsubst $(SCENARIOS)/%.c,$(OUT)/bin/%,$(wildcard $(SCENARIOS)/*.c $(SCENARIOS)/*/*.c))
 VARIANTS := $(addprefix $(OUT)/bin/,nccl_calls endless_kernel_static endless_kernel_stripped launch_styles_stripped \
-	two_runtimes_static.so two_runtimes_shared.so lifecycle_constructor.so faults/unwinding bounds/constants.so)
+	two_runtimes_static.so two_runtimes_shared.so lifecycle_constructor.so faults/unwinding bounds/constants.so \
+	faults/failing_calls.so)
 SCRIPTS := $(patsubst $(SCENARIOS)/%,$(OUT)/bin/%,$(wildcard $(SCENARIOS)/*/*.py)) \
 	$(OUT)/bin/trouble/gpu.py $(OUT)/bin/healthy/gpu.py
 
@@ -76,6 +77,10 @@ $(OUT)/bin/endless_kernel_static $(OUT)/bin/two_runtimes:
 $(OUT)/bin/%: $(SCENARIOS)/%.cpp Makefile
 	@mkdir -p $(@D)
 	$(CXX) -O2 -g -Wall -Wextra -Werror -pthread -o $@ $(abspath $<)
+
+$(OUT)/bin/faults/failing_calls.so: $(SCENARIOS)/plugins/failing_calls.c $(PROGRAM_NEEDS)
+	@mkdir -p $(@D)
+	$(CC) $(PROGRAM_FLAGS) -shared -fPIC -o $@ $(abspath $<)
 
 $(OUT)/bin/tools/gpu_status: SHARED_RUNTIME := -L$(OUT)/lib-nvml -l:libnvidia-ml.so.1
 

@@ -1,24 +1,22 @@
-/* stalled_library FOLDER: mounts a FUSE file system on FOLDER, in a mount namespace of its own, and loads a library from
- * there. It prints "ready", and keeps launching kernels until stdin closes. It needs root, and exits with 77 where there
- * is no FUSE.
+/* stalled_library FOLDER [FORKS]: mounts a FUSE file system on FOLDER, in a mount namespace of its own, and loads a
+ * library from there. It prints "ready", and keeps launching kernels until stdin closes. It needs root, and exits with
+ * 77 where there is no FUSE.
  *
  * After a line on stdin, the file system accepts other processes' requests and never answers them, which puts those
  * processes into a sleep that not even SIGKILL ends. The program then loads a kernel whose name is in a page of the
- * library that it has not touched, prints "stalled", and from then on also calls cuStreamQuery. */
+ * library that it has not touched, prints "stalled", and from then on also calls cuStreamQuery. With FORKS, it loads
+ * no kernel, but a second library from there, and forks that many children, one after another. */
 #include <dlfcn.h>
-#include <fcntl.h>
 #include <linux/fuse.h>
 #include <sched.h>
-#include <signal.h>
 #include <sys/mman.h>
 #include <sys/mount.h>
-#include <sys/prctl.h>
 #include <sys/stat.h>
 #include <sys/uio.h>
 
-#include "scenario.h"
+#include "process.h"
 
-enum { LIBRARY_NODE = 2 };
+enum { LIBRARY_NODE = 2, UNREAD_NODE };
 
 static int device, library;
 static volatile _Bool *is_stalled;
@@ -33,17 +31,19 @@ static void reply(const struct fuse_in_header *request, int error, const void *b
 static struct fuse_attr attributes(uint64_t node) {
     struct stat file;
     CHECK(fstat(library, &file));
-    mode_t kind = node == LIBRARY_NODE ? S_IFREG : S_IFDIR;
+    mode_t kind = node >= LIBRARY_NODE ? S_IFREG : S_IFDIR;
     return (struct fuse_attr){.ino = node, .size = file.st_size, .mode = kind | 0755, .nlink = 1};
 }
 
-/* Every name in the folder is the library. Nothing is cached, so every access comes here. */
+/* Every name in the folder has the library's contents. Nothing is cached, so every access comes here. */
 static void answer(const struct fuse_in_header *request) {
     static char data[MIB];
     const struct fuse_read_in *range = (const void *)(request + 1);
+    _Bool is_unread = request->opcode == FUSE_LOOKUP && !strcmp((const char *)(request + 1), "unread.so");
+    uint64_t node = is_unread ? UNREAD_NODE : LIBRARY_NODE;
     switch (request->opcode) {
     case FUSE_INIT: return REPLY(fuse_init_out, .major = FUSE_KERNEL_VERSION, .minor = 31, .max_write = 4096);
-    case FUSE_LOOKUP: return REPLY(fuse_entry_out, .nodeid = LIBRARY_NODE, .attr = attributes(LIBRARY_NODE));
+    case FUSE_LOOKUP: return REPLY(fuse_entry_out, .nodeid = node, .attr = attributes(node));
     case FUSE_GETATTR: return REPLY(fuse_attr_out, .attr = attributes(request->nodeid));
     case FUSE_OPEN: return REPLY(fuse_open_out, .open_flags = FOPEN_DIRECT_IO);
     case FUSE_READ: return reply(request, 0, data, pread(library, data, range->size, range->offset));
@@ -86,13 +86,26 @@ static _Bool mount_on(const char *folder) {
     return 1;
 }
 
+/* A tracer has not read the second library before the stall. */
+static void load_and_fork(const char *folder, int forks) {
+    char path[4096];
+    snprintf(path, sizeof path, "%s/unread.so", folder);
+    REQUIRE(dlopen(path, RTLD_NOW));
+    while (forks--) {
+        pid_t child = fork();
+        if (!child)
+            _exit(0);
+        REQUIRE(reap(child));
+    }
+}
+
 int main(int argc, char **argv) {
     char path[4096];
     CUcontext context;
     CUmodule module;
     CUfunction kernel;
-    if (argc != 2)
-        return usage("FOLDER");
+    if (argc < 2)
+        return usage("FOLDER [FORKS]");
     is_stalled = mmap(NULL, 1, PROT_READ | PROT_WRITE, MAP_SHARED | MAP_ANONYMOUS, -1, 0);
     REQUIRE((library = open(beside_program("constants.so"), O_RDONLY)) >= 0);
     if (!mount_on(argv[1]))
@@ -110,7 +123,10 @@ int main(int argc, char **argv) {
             if (read(0, path, sizeof path) <= 0)
                 return 0;
             *is_stalled = 1;
-            CHECK(cuModuleGetFunction(&kernel, module, untouched_name));
+            if (argc > 2)
+                load_and_fork(argv[1], atoi(argv[2]));
+            else
+                CHECK(cuModuleGetFunction(&kernel, module, untouched_name));
             say("stalled");
         }
         CHECK(cuLaunchKernel(kernel, 1, 1, 1, 1, 1, 1, 0, NULL, (void *[]){&(uint64_t){0}}, NULL));

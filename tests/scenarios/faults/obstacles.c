@@ -17,11 +17,8 @@
 #include <ucontext.h>
 
 #include "process.h"
+#include "static_runtime.h"
 
-#define FUNCTION(name, body) \
-    __asm__(".pushsection .text\n.type " #name ", @function\n" #name ":\n" body "\n.size " #name ", . - " #name "\n.popsection")
-
-int libcudart_static_0(void) { return 0; }
 FUNCTION(cudaDeviceSynchronize, "push %rbx\n mov $41, %eax\n pop %rbx\n ret");
 FUNCTION(cudaStreamQuery, "lock incl (%rdi)\n mov (%rdi), %eax\n ret");
 

@@ -1,7 +1,11 @@
 //! The faults that docs/safety.md lists. In each the target carries on with correct results, and what was
 //! recorded opens. `make stress` runs them at full size, and has each print its figures.
 
+mod children;
+mod injected;
 mod kills;
+mod libraries;
+mod looping_wait;
 mod losses;
 mod mid_call;
 mod obstacles;

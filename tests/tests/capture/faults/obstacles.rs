@@ -95,9 +95,7 @@ fn a_stack_that_cannot_be_read(backend: Backend) {
         cli::skip("the kernel has no userfaultfd");
         return;
     }
-    let mut record = Backend::Ebpf.command(cli::binary());
-    record.args(["record", "--stacks", "all", "--backend", &format!("{backend:?}").to_lowercase()]);
-    let mut cuspy = run.start(record.args(["-p", &target.pid().to_string(), "-o"]).arg(&run.trace.0));
+    let mut cuspy = run.start(&mut run.record_as_root(backend, &format!("--stacks all -p {}", target.pid())));
     // Were each call held up until its stack's deadline, this would run out of patience.
     wait_until("200 calls", || run.trace.so_far("call").len() >= 200);
     cuspy.interrupt();

@@ -56,6 +56,16 @@ impl Run {
         command
     }
 
+    /// `cuspy record -o TRACE FLAGS` as root, even if `backend` needs no privileges.
+    pub fn record_as_root(&self, backend: Backend, flags: &str) -> Command {
+        let mut command = Backend::Ebpf.command(cli::binary());
+        command
+            .args(["record", "--backend", &format!("{backend:?}").to_lowercase(), "-o"])
+            .arg(&self.trace.0);
+        command.args(flags.split_whitespace());
+        command
+    }
+
     /// `cuspy record FLAGS -- SCENARIO`, where the scenario's arguments follow its name.
     pub fn launch(&self, flags: &str, scenario: &str) -> Command {
         let mut command = self.cuspy("record", flags);
@@ -76,6 +86,11 @@ impl Run {
         command.args(&wrapper[1..]).arg(inner.get_program()).args(inner.get_args());
         command.envs(inner.get_envs().filter_map(|(name, value)| Some((name, value?))));
         command
+    }
+
+    /// `inner`, with a hard limit on its open files.
+    pub fn with_file_limit(&self, limit: u32, inner: &Command) -> Command {
+        self.wrap(&["sh", "-c", &format!(r#"ulimit -n {limit} && exec "$@""#), "sh"], inner)
     }
 
     /// `sh -c SCRIPT` in new namespaces, where `"$@"` is `inner` and `$FOLDER` an empty folder. Without
