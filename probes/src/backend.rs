@@ -66,6 +66,11 @@ pub trait BackendHandle: Send + Sync + RefUnwindSafe {
         true
     }
 
+    /// Whether a library that is unloaded and loaded again has its probes without being probed again.
+    fn probes_survive_reloading(&self) -> bool {
+        true
+    }
+
     /// Starts reporting the forks, execs, library loads and exit of a running process and its later descendants.
     fn follow(&self, pid: Pid) -> Result<(), Refusal>;
 

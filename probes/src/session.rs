@@ -129,6 +129,8 @@ impl<T: Send + 'static> Probes<T> {
             planner: planner.clone(),
             describe,
             discovery,
+            looks_for_children: !backend.catches_calls()
+                && matches!(target, Target::Attach { descendants: true, .. }),
         };
         let (alive, tracking) = mpsc::channel();
         let track = move || {

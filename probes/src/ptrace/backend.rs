@@ -67,6 +67,10 @@ impl BackendHandle for PtraceBackend {
         self.helper.remove_path_checks(pid);
     }
 
+    fn probes_survive_reloading(&self) -> bool {
+        false
+    }
+
     fn on_unload(&self, Pid(pid): Pid, range: Range<u64>) {
         self.helper.forget(pid, range);
     }

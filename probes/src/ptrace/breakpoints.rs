@@ -7,7 +7,7 @@ use rustc_hash::FxHashMap;
 use super::memory::Memory;
 use super::protocol::Breakpoint;
 use super::stopped::Stopped;
-use super::x86_64::{BREAKPOINT, Displaced, SCRATCH_TAIL};
+use super::x86_64::{BREAKPOINT, Displaced, PAGE, SCRATCH_TAIL};
 use crate::planner::Purpose;
 
 /// The scratch area lies in unused bytes after a library's code. It has room to single-step one instruction,
@@ -19,6 +19,8 @@ const NO_THREAD: u32 = 0;
 const MAX_REPLACED: usize = 4096;
 /// How often an address must be unreadable, while others are readable, to count as unmapped.
 const ABSENCE_CHECKS: usize = 5;
+/// How many of a library's breakpoints are looked for before the library counts as gone.
+const PRESENCE_CHECKS: usize = 8;
 
 pub struct Inserted {
     pub breakpoint: Breakpoint,
@@ -139,6 +141,8 @@ impl PatchedMemory {
             Found::Unknown => return Err("their code cannot be read"),
             Found::Value(_) => {}
         }
+        // What was unloaded from this page must not be "restored" into the code that is there now.
+        self.unloaded.retain(|old| old.breakpoint.address / PAGE != address / PAGE);
         // Noted first, so that a panic between the two steps cannot leave an unknown breakpoint.
         self.inserted.insert(address, Rc::new(Inserted { breakpoint, displaced }));
         if self.memory.write(address, &[BREAKPOINT]) {
@@ -175,8 +179,13 @@ impl PatchedMemory {
         }
     }
 
-    /// Forgets the breakpoints of a library that has been unmapped.
+    /// Forgets the breakpoints of a library that has been unmapped. A library only seems so if the program has copied
+    /// its code onto huge pages, or has made it writable, and its breakpoints must then go on being served.
     pub fn forget(&mut self, range: &Range<u64>) {
+        let inside = self.inserted.values().map(|it| &it.breakpoint).filter(|it| range.contains(&it.address));
+        if !inside.take(PRESENCE_CHECKS).all(|it| matches!(self.first_byte(it), Found::Absent)) {
+            return;
+        }
         let gone = self.inserted.extract_if(|address, _| range.contains(address));
         let gone: Vec<_> = gone.map(|(_, inserted)| inserted).collect();
         if !gone.is_empty() {

@@ -142,8 +142,8 @@ impl PtraceHelper {
         self.followed.load(Relaxed)
     }
 
-    pub fn release(&self, tid: u32, ours: bool) {
-        self.send(&Request::Release { tid, ours });
+    pub fn release(&self, tid: u32, event_time: u64, ours: bool) {
+        self.send(&Request::Release { tid, event_time, ours });
     }
 
     pub fn insert(&self, pid: u32, scratch: u64, breakpoints: Vec<Breakpoint>) -> Result<(), String> {

@@ -77,6 +77,12 @@ impl Server {
 
     /// After a panic, takes up again any thread that was being dealt with: it is stopped, and nothing holds it.
     pub(super) fn recover(&mut self) {
+        // The code comes first, in case what follows panics too.
+        for mut space in self.spaces.values().map(|space| space.borrow_mut()) {
+            if space.memory.is_open() {
+                space.restore_code();
+            }
+        }
         let queued = |tid| {
             self.spaces.values().any(|space| space.borrow().queue.iter().any(|stopped| stopped.tid == tid))
         };

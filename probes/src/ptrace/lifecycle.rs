@@ -32,7 +32,8 @@ pub(super) struct NewProcess {
 impl Server {
     /// A new tracee whose first stop comes before its creator's report.
     pub(super) fn on_unannounced(&mut self, stopped: Stopped, stop: Stop) {
-        self.held.insert(stopped.tid, Held { stopped, stop, deadline: Instant::now() + ANNOUNCE_LIMIT });
+        let deadline = Instant::now() + ANNOUNCE_LIMIT;
+        self.held.insert(stopped.tid, Held { stopped, stop, deadline, reported_at: None });
     }
 
     pub(super) fn on_spawn(&mut self, creator: &Stopped, spawn: Spawn) {
@@ -73,9 +74,9 @@ impl Server {
             let mut memory = Memory::default();
             memory.stopped = Some(tid);
             let _ = memory.open(tid);
-            let candidates = || self.spaces.get(&parent).into_iter().chain(self.retired.iter().rev());
+            let candidates = || self.retired.iter().rev().chain(self.spaces.get(&parent));
             let origin = candidates().find(|space| space.borrow().is_origin_of(&memory));
-            // Memory that cannot be read cannot be matched either, and the likeliest origin has to do.
+            // Memory that cannot be read cannot be matched either, and the program that ended last has to do.
             let origin = origin.or_else(|| candidates().next().filter(|_| !memory.is_open()));
             let copy = origin.map(|space| space.borrow().forked(tid)).unwrap_or_default();
             self.add_process(

@@ -4,7 +4,7 @@
 //! its user or made itself not dumpable. ptrace needs no descriptor, but needs a dumpable process and a stopped thread.
 
 use std::fs::{File, OpenOptions};
-use std::{io, os::unix::fs::FileExt};
+use std::{io, os::unix::fs::FileExt, sync::Arc};
 
 use super::{retry::retry, tracee};
 
@@ -12,7 +12,7 @@ const WORD: usize = size_of::<u64>();
 
 #[derive(Default)]
 pub struct Memory {
-    file: Option<File>,
+    file: Option<Arc<File>>,
     /// The thread that the helper is dealing with, while it is in a ptrace stop.
     pub stopped: Option<u32>,
 }
@@ -24,8 +24,13 @@ impl Memory {
         let file = retry(|| OpenOptions::new().read(true).write(true).open(&path))?;
         // The last descriptor is left free, for the files of /proc that the helper reads in order to detach.
         retry(|| file.try_clone())?;
-        self.file = Some(file);
+        self.file = Some(Arc::new(file));
         Ok(())
+    }
+
+    /// The open file, for another thread to read.
+    pub fn file(&self) -> Option<Arc<File>> {
+        self.file.clone()
     }
 
     pub fn is_open(&self) -> bool {

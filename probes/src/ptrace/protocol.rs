@@ -43,6 +43,7 @@ pub enum Request {
     /// Let a held thread go. With `ours`, the signal that stopped it was cuspy's and is not delivered.
     Release {
         tid: u32,
+        event_time: u64,
         ours: bool,
     },
     Insert {

@@ -67,6 +67,8 @@ pub(super) struct Held {
     pub stopped: Stopped,
     pub stop: Stop,
     pub deadline: Instant,
+    /// The time of the event for which it is held.
+    pub reported_at: Option<u64>,
 }
 
 pub(super) struct Server {
@@ -86,6 +88,8 @@ pub(super) struct Server {
     /// Whether a hold has run out and cuspy has sent nothing since. No thread is held while that lasts.
     pub recorder_is_silent: bool,
     pub detaching: bool,
+    /// Nothing is recorded after a panic, in case recording was its cause.
+    pub has_panicked: bool,
     pub reports: SendBuffer,
     pub recorder: CallRecorder,
     requests: FrameReader,
@@ -106,14 +110,20 @@ pub fn serve() -> io::Result<()> {
             let text =
                 panic.downcast_ref::<String>().map(String::as_str).or(panic.downcast_ref::<&str>().copied());
             server.report_failure(format!("it panicked: {}", text.unwrap_or("no message")));
-            server.recover();
+            server.has_panicked = true;
         }
     }
     for _ in 0..DETACH_ATTEMPTS {
-        if panic::catch_unwind(AssertUnwindSafe(|| server.detach_all())).is_ok() {
+        let detach = || {
+            if server.has_panicked {
+                server.recover();
+            }
+            server.detach_all();
+        };
+        if panic::catch_unwind(AssertUnwindSafe(detach)).is_ok() {
             break;
         }
-        server.recover();
+        server.has_panicked = true;
     }
     Ok(())
 }
@@ -149,6 +159,7 @@ impl Server {
             samplings: Vec::new(),
             recorder_is_silent: false,
             detaching: false,
+            has_panicked: false,
             reports: socket(io::stdin().as_fd())?,
             recorder: CallRecorder::new(socket(io::stdout().as_fd())?, Readers::start()?),
             requests: FrameReader::default(),
@@ -266,7 +277,12 @@ impl Server {
                 let result = self.follow(pid);
                 self.reports.push(&Report::Answer(ticket, Answer::Followed(result)));
             }
-            Request::Release { tid, ours } => self.release(tid, ours),
+            Request::Release { tid, event_time, ours } => {
+                // That hold may have run out, and the thread may be in a later one.
+                if self.held.get(&tid).is_some_and(|held| held.reported_at == Some(event_time)) {
+                    self.release(tid, ours);
+                }
+            }
             Request::Insert { ticket, pid, scratch, breakpoints } => {
                 let space = self.spaces.get(&pid).ok_or("it has ended".to_owned());
                 let result = space.and_then(|space| space.borrow_mut().insert(scratch, breakpoints));
@@ -282,14 +298,17 @@ impl Server {
         }
     }
 
+    /// Returns the event's time.
     pub(super) fn report(
         &mut self,
         pid: u32,
         kind: ProcessEventKind,
         held: Option<u32>,
         obstacle: Option<Obstacle>,
-    ) {
-        self.reports.push(&Report::Event(ProcessEvent { time: clock::now_ns(), pid, kind, held, obstacle }));
+    ) -> u64 {
+        let time = clock::now_ns();
+        self.reports.push(&Report::Event(ProcessEvent { time, pid, kind, held, obstacle }));
+        time
     }
 
     fn report_failure(&mut self, why: String) {

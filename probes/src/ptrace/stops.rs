@@ -78,8 +78,8 @@ impl Server {
             self.report(pid, kind, None, None);
             return self.resume(stopped, stop);
         }
-        self.report(pid, kind, Some(tid), None);
-        self.held.insert(tid, Held { stopped, stop, deadline: Instant::now() + HOLD_LIMIT });
+        let reported_at = Some(self.report(pid, kind, Some(tid), None));
+        self.held.insert(tid, Held { stopped, stop, deadline: Instant::now() + HOLD_LIMIT, reported_at });
     }
 
     /// With `ours`, a SIGURG that stopped the thread came from cuspy's probe, and is not delivered.
@@ -208,7 +208,11 @@ impl Server {
             // The step is done, and its own SIGTRAP is yet to be reported.
             space.borrow_mut().memory.stopped = None;
             self.thread(stopped.tid).step = Some(step);
-            return stopped.resume(stop.signal());
+            return if stop == Stop::Group && !self.detaching {
+                stopped.listen()
+            } else {
+                stopped.resume(stop.signal())
+            };
         } else {
             let (regs, pushed) = step.inserted.displaced.finish_step(step.before, stopped.regs, scratch);
             if pushed.is_none_or(|word| space.borrow().memory.write(x86_64::sp(&regs), &word.to_ne_bytes())) {
@@ -248,7 +252,9 @@ impl Server {
             match space.replaced.remove(&x86_64::slot_at_return(&stopped.regs)) {
                 Some(replaced) => {
                     stopped.set_pc(replaced.return_address);
-                    self.recorder.exit(&mut thread.calls, &space.memory, &stopped.regs);
+                    if !self.has_panicked {
+                        self.recorder.exit(&mut thread.calls, &space.memory, &stopped.regs);
+                    }
                 }
                 // The program has copied its stack elsewhere, so the real return address is not known.
                 None => stop = Stop::Signal(libc::SIGILL),

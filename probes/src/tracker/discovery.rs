@@ -1,12 +1,13 @@
 //! Finds the processes that have loaded CUDA, without putting a probe into any other.
 
 use std::os::unix::{ffi::OsStrExt, fs::MetadataExt};
-use std::{fs, io, time::Duration};
+use std::{fs, time::Duration};
 
 use cuspy_symbols::maps;
 use rustc_hash::FxHashMap;
 
-use crate::{deadline, proc};
+use super::reading::StuckReads;
+use crate::proc;
 
 const READ_LIMIT: Duration = Duration::from_millis(500);
 const LIBRARIES: [&str; 4] = ["libcuda.so", "libcudart", "libnccl", "libOpenCL"];
@@ -15,6 +16,8 @@ const LIBRARIES: [&str; 4] = ["libcuda.so", "libcudart", "libnccl", "libOpenCL"]
 pub struct Discovery {
     /// The size of each process when it was last looked at. Loading a library changes it.
     sizes: FxHashMap<u32, u64>,
+    /// The reads that took too long. Each process has one at most.
+    stuck: FxHashMap<u32, StuckReads>,
 }
 
 impl Discovery {
@@ -28,15 +31,26 @@ impl Discovery {
         let changed = sizes.iter().filter(|&(pid, &size)| size != 0 && self.sizes.get(pid) != Some(&size));
         let mut found = Vec::new();
         for pid in changed.map(|(&pid, _)| pid).collect::<Vec<_>>() {
-            match has_cuda(pid) {
-                Ok(true) => found.push(pid),
+            match self.has_cuda(pid) {
+                Some(true) => found.push(pid),
+                Some(false) => {}
                 // The next sweep looks again.
-                Err(error) if maps::is_shortage(&error) => drop(sizes.remove(&pid)),
-                _ => {}
+                None => drop(sizes.remove(&pid)),
             }
         }
+        self.stuck.retain(|_, reads| reads.count() > 0);
         self.sizes = sizes;
         found
+    }
+
+    /// None if that cannot be told now. A static runtime is not looked for: it loads the driver at its first call.
+    fn has_cuda(&mut self, pid: u32) -> Option<bool> {
+        let reads = Some(self.stuck.entry(pid).or_default()).filter(|reads| reads.count() == 0)?;
+        let look = move || maps::read(pid).map(|map| map.iter().any(is_cuda) && !is_cuspy(pid));
+        match reads.run_for(READ_LIMIT, look).ok()?? {
+            Err(error) if maps::is_shortage(&error) => None,
+            answer => Some(answer.unwrap_or(false)),
+        }
     }
 }
 
@@ -47,12 +61,7 @@ fn is_cuspy(pid: u32) -> bool {
     file(&format!("/proc/{pid}/exe")).is_some_and(|theirs| Some(theirs) == file("/proc/self/exe"))
 }
 
-/// A static runtime is not looked for: it loads the driver at its first call.
-fn has_cuda(pid: u32) -> io::Result<bool> {
-    let is_cuda = |mapping: &maps::Mapping| {
-        let name = mapping.path.file_name().unwrap_or_default().as_bytes();
-        mapping.executable && LIBRARIES.iter().any(|library| name.starts_with(library.as_bytes()))
-    };
-    let look = move || Ok(maps::read(pid)?.iter().any(is_cuda) && !is_cuspy(pid));
-    deadline::try_run(READ_LIMIT, look)?.unwrap_or(Ok(false))
+fn is_cuda(mapping: &maps::Mapping) -> bool {
+    let name = mapping.path.file_name().unwrap_or_default().as_bytes();
+    mapping.executable && LIBRARIES.iter().any(|library| name.starts_with(library.as_bytes()))
 }

@@ -28,6 +28,8 @@ use crate::{Blindness, Change, Describe, Origin, clock, proc};
 
 /// How often to look for what nothing reports: exits, and new CUDA processes.
 const SWEEP: Duration = Duration::from_millis(100);
+/// Looking for children reads the state of every process on the host.
+const CHILD_SWEEP: Duration = Duration::from_millis(500);
 /// A frugal tracker spends one part in this many of a CPU on looking, within these pauses.
 const FRUGAL_SHARE: u32 = 2000;
 const FRUGAL_SWEEP: (Duration, Duration) = (Duration::from_millis(250), Duration::from_secs(2));
@@ -63,6 +65,8 @@ struct Process {
     read_whole_at: u64,
     /// When its map was last read in part, unless it has been read whole since.
     read_partly_at: Option<u64>,
+    /// Whether its loader has run without being held, since the last reading.
+    has_unheld_load: bool,
     /// The libraries that could not be read.
     unreadable: FxHashMap<PathBuf, OpenBlindSpot>,
     /// Whether a file system was stalled when one of those was tried.
@@ -92,17 +96,21 @@ pub struct Tracker<T> {
     pub planner: Arc<ProbePlanner>,
     pub describe: Describe<T>,
     pub discovery: Option<Discovery>,
+    /// Whether new children have to be looked for, because the back end reports no forks.
+    pub looks_for_children: bool,
 }
 
 /// A tracker at work, with the processes that it follows.
 struct Tracking<T> {
     tracker: Tracker<T>,
     processes: FxHashMap<u32, Process>,
+    looked_for_children: Instant,
 }
 
 impl<T: Send + 'static> Tracker<T> {
     pub fn run(self, jobs: Receiver<Job>) {
-        let mut tracking = Tracking { tracker: self, processes: FxHashMap::default() };
+        let mut tracking =
+            Tracking { tracker: self, processes: FxHashMap::default(), looked_for_children: Instant::now() };
         let mut cost = tracking.sweep();
         let (mut swept, mut pauses) = (Instant::now(), (SWEEP, SWEEP));
         loop {
@@ -149,7 +157,7 @@ impl<T: Send + 'static> Tracking<T> {
             self.processes.entry(pid).or_default().refused = true;
             self.tracker.blind(pid, None, None, Blindness::OutOfReach, refusal.to_string());
         }
-        self.catch_up(pid);
+        self.catch_up(pid, clock::now_ns());
         if self.tracker.backend.catches_calls() {
             self.tracker.blind(pid, None, Some(clock::now_ns()), Blindness::BeforeAttach, String::new());
         }
@@ -179,11 +187,11 @@ impl<T: Send + 'static> Tracking<T> {
         }
         let found = match (extent, held) {
             (None, _) => Vec::new(),
-            (Some(extent), Some(_)) => self.scan(pid, extent).unwrap_or_default(),
-            (Some(_), None) => self.catch_up(pid),
+            (Some(extent), Some(_)) => self.scan(pid, extent, time).unwrap_or_default(),
+            (Some(_), None) => self.catch_up(pid, time),
         };
         if let Some(tid) = held {
-            self.tracker.helper.release(tid, is_own_signal);
+            self.tracker.helper.release(tid, time, is_own_signal);
         }
         self.report_late(
             pid,
@@ -224,7 +232,9 @@ impl<T: Send + 'static> Tracking<T> {
             }
             // A process that is not held reports loads faster than they are read. One reading serves all before it.
             ProcessEventKind::Loading | ProcessEventKind::LoaderStop => {
-                (self.processes.get(&pid)?.read_whole_at <= time).then_some(Extent::Whole)
+                let process = self.processes.get_mut(&pid).filter(|process| process.read_whole_at <= time)?;
+                process.has_unheld_load = true;
+                Some(Extent::Whole)
             }
         }
     }
@@ -258,11 +268,26 @@ impl<T: Send + 'static> Tracking<T> {
             .for_each(|pid| self.scan_again_if_due(pid));
         let known = |pid| self.processes.contains_key(&pid);
         let found = self.tracker.discovery.as_mut().map(|discovery| discovery.sweep(known));
+        let children =
+            self.new_children().into_iter().map(|(pid, parent)| (pid, Origin::Descendant { parent }));
         let cost = used().saturating_sub(before);
-        for pid in found.unwrap_or_default() {
-            self.tracker.events.notify(clock::now_ns(), pid, Change::Started(Origin::Discovered));
-            self.adopt(pid, Origin::Discovered);
+        for (pid, origin) in found.into_iter().flatten().map(|pid| (pid, Origin::Discovered)).chain(children)
+        {
+            self.tracker.events.notify(clock::now_ns(), pid, Change::Started(origin));
+            self.adopt(pid, origin);
         }
         cost
+    }
+
+    /// The descendants that are not followed yet, each with its parent.
+    fn new_children(&mut self) -> Vec<(u32, u32)> {
+        if !self.tracker.looks_for_children || self.looked_for_children.elapsed() < CHILD_SWEEP {
+            return Vec::new();
+        }
+        self.looked_for_children = Instant::now();
+        let living = self.processes.iter().filter(|(_, process)| !process.gone).map(|(&pid, _)| pid);
+        let mut found = proc::descendants(&living.collect::<Vec<_>>()).unwrap_or_default();
+        found.retain(|(pid, _)| !self.processes.contains_key(pid));
+        found
     }
 }

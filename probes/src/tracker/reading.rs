@@ -33,17 +33,25 @@ pub(super) struct Reading {
 pub(super) struct StuckReads(Arc<Mutex<Vec<Weak<()>>>>);
 
 impl StuckReads {
-    fn count(&self) -> usize {
+    pub(super) fn count(&self) -> usize {
         let mut reads = self.0.lock().unwrap();
         reads.retain(|read| read.strong_count() > 0);
         reads.len()
     }
 
-    /// Returns none if `read` takes too long.
     fn run<R: Send + 'static>(&self, read: impl FnOnce() -> R + Send + 'static) -> io::Result<Option<R>> {
+        self.run_for(READ_LIMIT, read)
+    }
+
+    /// Returns none if `read` takes longer than `limit`.
+    pub(super) fn run_for<R: Send + 'static>(
+        &self,
+        limit: Duration,
+        read: impl FnOnce() -> R + Send + 'static,
+    ) -> io::Result<Option<R>> {
         let running = Arc::new(());
         let token = Arc::downgrade(&running);
-        let result = deadline::try_run(READ_LIMIT, move || {
+        let result = deadline::try_run(limit, move || {
             let _running = running;
             read()
         })?;
@@ -56,7 +64,13 @@ impl StuckReads {
 
 impl<T: Send + 'static> Tracker<T> {
     /// Reads the process, or reports why it cannot be read.
-    pub(super) fn read(&self, pid: u32, process: &mut Process, extent: Extent) -> Option<Reading> {
+    pub(super) fn read(
+        &self,
+        pid: u32,
+        process: &mut Process,
+        extent: Extent,
+        since: u64,
+    ) -> Option<Reading> {
         let mut result = Ok(None);
         // A second attempt skips the file system on which the first got stuck. Behind anything else, it would pile up.
         for _ in 0..2 {
@@ -84,7 +98,7 @@ impl<T: Send + 'static> Tracker<T> {
             }
         };
         if process.unread.is_none() && process.let_go.is_none() {
-            process.unread = Some(self.begin_blind_spot(pid, clock::now_ns(), Blindness::OutOfReach, why));
+            process.unread = Some(self.begin_blind_spot(pid, since, Blindness::OutOfReach, why));
         }
         None
     }

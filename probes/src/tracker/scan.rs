@@ -17,16 +17,23 @@ const VERIFY_AFTER_NS: u64 = 1_000_000_000;
 
 impl<T: Send + 'static> Tracking<T> {
     /// Scans a process that runs on meanwhile, and so may load more before its loader has a probe.
-    pub(super) fn catch_up(&mut self, pid: u32) -> Vec<String> {
-        (0..4).map_while(|_| self.scan(pid, Extent::Whole)).flatten().collect()
+    pub(super) fn catch_up(&mut self, pid: u32, since: u64) -> Vec<String> {
+        (0..4).map_while(|_| self.scan(pid, Extent::Whole, since)).flatten().collect()
     }
 
     /// Probes the modules that are new. Returns the paths of those with an API, or none if nothing has changed.
-    pub(super) fn scan(&mut self, pid: u32, extent: Extent) -> Option<Vec<String>> {
+    /// If the process cannot be read, it is a blind spot from `since`.
+    pub(super) fn scan(&mut self, pid: u32, extent: Extent, since: u64) -> Option<Vec<String>> {
         let (process, began) = (self.processes.get_mut(&pid)?, clock::now_ns());
         // What was loaded while the process could not be read may lie anywhere.
         let extent = if process.unread.is_some() { Extent::Whole } else { extent };
-        let reading = self.tracker.read(pid, process, extent)?;
+        let reading = self.tracker.read(pid, process, extent, since)?;
+        let has_missed_loads = std::mem::take(&mut process.has_unheld_load) || process.unread.is_some();
+        if has_missed_loads && !self.tracker.backend.probes_survive_reloading() {
+            // A library may have been loaded again at its old address, where it looks as it did and has no probes.
+            process.known.retain(|_, known| !known.has_api);
+            process.apis = 0;
+        }
         if reading.space.latest_reading().end == u64::MAX {
             (process.read_whole_at, process.read_partly_at, process.awaits_file_system) =
                 (began, None, false);
@@ -45,12 +52,12 @@ impl<T: Send + 'static> Tracking<T> {
         if process.unread.is_some()
             || process.awaits_file_system && self.tracker.planner.modules.stalled_reads() == 0
         {
-            self.catch_up(pid);
+            self.catch_up(pid, clock::now_ns());
         } else if let Some(since) =
             process.read_partly_at.take_if(|time| *time + VERIFY_AFTER_NS < clock::now_ns())
             && process.has_generated_code()
         {
-            let found = self.catch_up(pid);
+            let found = self.catch_up(pid, since);
             self.report_late(pid, since, &found);
         }
     }

@@ -5,6 +5,8 @@
  *   plain
  *   mapped FILE...  has these files mapped as code from the start
  *   closed          makes itself unreadable, loads the driver and prints "loaded"; a step later, is readable again
+ *   reloaded        the same, but it had the driver before, and unloads it first
+ *   moved           copies the driver's code onto anonymous pages, as for huge pages, and loads another library
  *   stalled-stack   a thread keeps calling cudaDeviceSynchronize on a stack whose top can never be read. The last step
  *                   waits for that to move on. It exits with 77 where it cannot have a userfaultfd */
 #include <dlfcn.h>
@@ -34,9 +36,25 @@ static void map_as_code(const char *path) {
     CHECK(close(fd));
 }
 
-static void load_while_closed(void) {
+static void move_code(void *inside) {
+    FILE *map = fopen("/proc/self/maps", "r");
+    void *start, *end;
+    do
+        REQUIRE(fscanf(map, "%p-%p%*[^\n]", &start, &end) == 2);
+    while (end <= inside);
+    size_t size = (char *)end - (char *)start;
+    void *copy = mmap(NULL, size, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+    CHECK(mprotect(memcpy(copy, start, size), size, PROT_READ | PROT_EXEC));
+    REQUIRE(mremap(copy, size, size, MREMAP_MAYMOVE | MREMAP_FIXED, start) == start);
+    REQUIRE(dlopen("libresolv.so.2", RTLD_NOW));
+    sleep_ms(2000); /* A tracer may read the whole memory map some time after a load. */
+}
+
+static void load_while_closed(void *earlier) {
     getchar();
     CHECK(prctl(PR_SET_DUMPABLE, 0));
+    if (earlier)
+        CHECK(dlclose(earlier));
     load_driver();
     say("loaded");
     getchar();
@@ -71,8 +89,7 @@ static void wait_for_a_turn(void) {
 int main(int argc, char **argv) {
     _Bool closed = mode_is(argc, argv, "closed"), stalled = mode_is(argc, argv, "stalled-stack");
     int version;
-    if (!closed)
-        load_driver();
+    void *driver = closed ? NULL : load_driver();
     for (int i = 2; i < argc; i++)
         map_as_code(argv[i]);
     if (stalled) {
@@ -83,9 +100,11 @@ int main(int argc, char **argv) {
         wait_for_a_turn();
     }
     ready_to_hang();
-    if (closed)
-        load_while_closed();
+    if (closed || mode_is(argc, argv, "reloaded"))
+        load_while_closed(driver);
     getchar();
+    if (mode_is(argc, argv, "moved"))
+        move_code(dlsym(driver, "cuDriverGetVersion"));
     if (stalled)
         wait_for_a_turn();
     CHECK(((__typeof__(cuDriverGetVersion) *)dlsym(load_driver(), "cuDriverGetVersion"))(&version));

@@ -66,8 +66,28 @@ fn an_instruction_that_the_kernel_refuses(backend: Backend) {
 /// Root can read any process, so this is for ptrace alone.
 #[test]
 fn a_process_that_is_unreadable_for_a_while() {
+    loads_while_unreadable("closed");
+}
+
+#[test]
+fn a_library_that_comes_back_to_its_address_while_the_process_is_unreadable() {
+    loads_while_unreadable("reloaded");
+}
+
+#[test]
+fn code_that_is_copied_with_its_breakpoints() {
     let run = Run::new(Backend::Ptrace);
-    let mut target = run.target(&mut run.scenario("faults/obstacles closed"));
+    let mut target = run.target(&mut run.scenario("faults/obstacles moved"));
+    let mut cuspy = run.attach("--layer driver --calls all", target.pid());
+    target.finish();
+    cuspy.exits_with(0);
+    assert_eq!(outcomes(&run), "cuDriverGetVersion returned 1");
+    figures("the copied breakpoints are served");
+}
+
+fn loads_while_unreadable(mode: &str) {
+    let run = Run::new(Backend::Ptrace);
+    let mut target = run.target(&mut run.scenario(&format!("faults/obstacles {mode}")));
     let mut cuspy = run.attach("--layer driver --calls all", target.pid());
     let out_of_reach =
         || run.trace.so_far("blind").into_iter().filter(|blind| blind["why"] == "out-of-reach");
