@@ -8,7 +8,7 @@ endif
 DEMO := target/demo
 REAL_TESTS := $(patsubst tests/tests/%.rs,--test %,$(wildcard tests/tests/real_*.rs))
 
-.PHONY: build setup demo check test test-real test-kernels test-gpu stress fuzz fuzz-guided bench dist test-install lint
+.PHONY: build setup demo check test test-real test-kernels test-gpu stress verdicts fuzz fuzz-guided bench dist test-install lint
 
 build: setup
 	cargo build --release --locked
@@ -64,6 +64,13 @@ stress:
 	CUSPY_STRESS=1 cargo test --workspace --locked --no-fail-fast --test capture --test traces -- \
 		--quiet --test-threads 1 faults:: damage:: limits:: links::
 	CUSPY_STRESS=1 cargo test --workspace --locked --no-fail-fast --test bounds -- --quiet --test-threads 1 large::
+
+# How often the verdicts on Python programs are right, over RUNS runs of each case in each way.
+RUNS := 20
+verdicts: build
+	@scripts/setup.sh test
+	CUSPY_RUNS=$(RUNS) CUSPY_BIN=$(CURDIR)/target/release/cuspy \
+		cargo test --workspace --locked --test diagnosis -- --ignored --nocapture python::score
 
 # Each parser gets FUZZ_SECONDS, and the trace reader ten times that. Its examples are the diagnosis tests' traces.
 FUZZ_SECONDS := 20

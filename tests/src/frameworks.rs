@@ -27,6 +27,16 @@ impl Target {
         self
     }
 
+    /// The same program, run as so many ranks by torchrun in a network that has only loopback.
+    #[must_use]
+    pub fn under_torchrun(mut self, ranks: u32) -> Target {
+        let launcher = format!("-m torch.distributed.run --master-addr 127.0.0.1 --nproc-per-node {ranks}");
+        self.words.splice(1..1, launcher.split(' ').map(Into::into));
+        let wrapper = on_loopback("env");
+        self.words.splice(..0, [wrapper.get_program()].into_iter().chain(wrapper.get_args()).map(Into::into));
+        self.env("GLOO_SOCKET_IFNAME", "lo").env("OMP_NUM_THREADS", "1")
+    }
+
     /// Sets a variable.
     #[must_use]
     pub fn env(mut self, name: &str, value: impl AsRef<OsStr>) -> Target {

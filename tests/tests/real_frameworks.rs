@@ -4,6 +4,8 @@
 #[path = "simulator/running.rs"]
 mod running;
 
+#[path = "real_frameworks/distributed.rs"]
+mod distributed;
 #[path = "real_frameworks/gpu_bundle.rs"]
 mod gpu_bundle;
 #[path = "real_frameworks/pytorch.rs"]

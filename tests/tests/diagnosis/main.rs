@@ -11,6 +11,7 @@ mod loader;
 mod lookalikes;
 mod manual;
 mod memory;
+mod python;
 mod recording;
 mod stalls;
 mod support;

@@ -114,6 +114,32 @@ fn a_late_hang_gives_one_trace_with_ptrace() {
 }
 
 #[test]
+fn a_stall_that_may_be_healthy_gives_a_trace_and_no_hook() {
+    let scene = Scene::new();
+    let mut command = watch(Backend::Ptrace, "--stall 1s --kill");
+    command.args(["--on-stall", NOTE_VARIABLES, "--"]);
+    let recorder =
+        scene.record(command.args(Sim::get().scenario("trouble/python_wait.py")).arg("endless_regex"));
+    recorder.wait_for_value(TRACES, 1.0);
+    let (verdict, status) = cli::why(&scene.stored("cuspy")[0]);
+    assert_eq!((status, &verdict["processes"][0]["findings"][0]["cause"]), (4, &"host-spin".into()));
+    assert_eq!((recorder.value("cuspy_incidents_total"), &scene.read("hook")[..]), (0.0, ""));
+}
+
+#[test]
+fn a_traces_checkpoint_keeps_what_was_read_from_python() {
+    let scene = Scene::new();
+    let mut command = watch(Backend::Ptrace, "--stall 1s --keep 1s --kill --");
+    let recorder =
+        scene.record(command.args(Sim::get().scenario("trouble/python_wait.py")).arg("rlock_cycle"));
+    recorder.wait_for_value(STALLED, 8.0);
+    request(&scene, &recorder);
+    let (verdict, _) = cli::why(scene.stored("cuspy").last().unwrap());
+    let process = &verdict["processes"][0];
+    assert_eq!([&process["verdict"], &process["threads"][1]["name"]], ["deadlocked", "compactor"]);
+}
+
+#[test]
 fn a_fatal_error_gives_a_trace_and_odd_names_stay_text() {
     let scene = Scene::new();
     let hook = format!(r#"echo $CUSPY_NAME "$CUSPY_SUMMARY" $CUSPY_NEXT_STEP; {NOTE_VARIABLES}"#);

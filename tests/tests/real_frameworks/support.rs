@@ -2,16 +2,12 @@
 
 use std::path::Path;
 use std::process::{Command, Output};
-use std::time::{Duration, Instant};
 
 use cuspy_tests::frameworks::Target;
 use cuspy_tests::{cli, real};
 use serde_json::Value;
 
 use crate::running::Running;
-
-/// How long a starved machine may keep cuspy from deciding.
-const PATIENCE: Duration = Duration::from_secs(180);
 
 /// A report, and all that was printed with it.
 pub struct Answer {
@@ -25,18 +21,7 @@ impl Answer {
         Answer::of(&cuspy(&["why", "--json", "--kill", "--"]).args(target.argv()).output().unwrap())
     }
 
-    /// It is asked again for as long as it cannot tell.
     pub fn by_attach(running: &Running) -> Self {
-        let began = Instant::now();
-        loop {
-            let answer = Answer::attach_once(running);
-            if answer.process(0)["verdict"] != "unknown" || began.elapsed() > PATIENCE {
-                return answer;
-            }
-        }
-    }
-
-    pub fn attach_once(running: &Running) -> Self {
         let mut why = cuspy(&["why", "--json", "--backend", "ebpf", "--stall", "2s", "-p"]);
         Answer::of(&why.arg(running.child.id().to_string()).output().unwrap())
     }
@@ -54,7 +39,7 @@ impl Answer {
         }
     }
 
-    fn of(output: &Output) -> Self {
+    pub fn of(output: &Output) -> Self {
         let text = cli::shown(output);
         Answer { report: cli::json_lines(output).pop().unwrap_or_else(|| panic!("{text}")), text }
     }

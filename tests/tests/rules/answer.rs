@@ -42,11 +42,12 @@ impl Answer {
         finding
     }
 
-    /// Asserts that the first process has this verdict for this cause.
+    /// Asserts that the first process has this verdict for this cause. `*` stands for any cause.
     #[track_caller]
     pub fn is(&self, verdict: &str, cause: &str, words: &[impl AsRef<str>]) -> &Value {
         let first = &self.json["processes"][0];
         let said = (first["verdict"].as_str(), first["findings"][0]["cause"].as_str());
+        let cause = if cause == "*" { said.1.unwrap() } else { cause };
         assert_eq!(said, (Some(verdict), Some(cause)), "\n{}", self.text);
         let status = match verdict {
             "blocked" | "deadlocked" | "livelocked" | "failing" => 3,

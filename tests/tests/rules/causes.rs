@@ -2,8 +2,8 @@
 
 use std::collections::BTreeSet;
 
-use cuspy::diagnose::CAUSES;
 use cuspy::loader::{KernelModule, Library, Node, Runtime, Search, Setup};
+use cuspy_analysis::diagnosis::Cause;
 use cuspy_format::catalogue::Role::{Address, After, Communicator, Event};
 use cuspy_format::recording::Origin;
 use serde_json::json;
@@ -51,6 +51,21 @@ fn data_loader() -> Answer {
         asleep(CHILD, &["/app/train.py decode", "/lib/torch/utils/data/_utils/worker.py _worker_loop"]);
     let snapshots = [(PID, json!({"threads": [trainer]})), (CHILD, json!({"threads": [worker]}))];
     process(|it| it.call("cuLaunchKernel").fork(CHILD).watch_all(25, &snapshots))
+}
+
+/// A process whose only thread sleeps on a semaphore with these Python frames, after `events`.
+fn in_python(frames: &[&str], events: impl FnOnce(&mut ProcessScript)) -> Answer {
+    let (mut process, mut thread) = (ProcessScript::new("launched"), asleep(PID, frames));
+    thread["wait"] =
+        json!({"syscall": "futex", "on": {"kind": "futex", "address": 8, "role": {"kind": "semaphore"}}});
+    events(process.call("cuLaunchKernel"));
+    process.watch(25, json!({"threads": [thread]})).answer()
+}
+
+/// A thread that spins in a synchronise, and is never given a CPU to see that its kernel has finished.
+fn starved() -> Answer {
+    let snapshot = json!({"threads": [{"tid": PID, "state": "running", "user_ns": 0}]});
+    process(|it| it.call("cuLaunchKernel").enter("cuCtxSynchronize").watch(25, snapshot))
 }
 
 fn user_event() -> Answer {
@@ -110,7 +125,7 @@ macro_rules! examples {
         #[test]
         fn every_cause_has_an_example() {
             let examples = [$(stringify!($cause)),*].map(|name| name.replace('_', "-"));
-            assert_eq!(BTreeSet::from(examples), BTreeSet::from(CAUSES.map(String::from)));
+            assert_eq!(BTreeSet::from(examples), Cause::ALL.iter().map(|cause| cause.id().into()).collect());
         }
     };
 }
@@ -118,6 +133,12 @@ macro_rules! examples {
 examples! {
     build_failed: process(|it| it.fail("clBuildProgram", -11).exit(1 << 8)), "CL_BUILD_PROGRAM_FAILURE";
     callback_deadlock: trace("trouble/callback_mutex_c.launch"), "results_lock";
+    cannot_exit: in_python(&["/lib/python3.11/threading.py _shutdown"], |_| {}), "cannot exit";
+    cpu_starved: starved(), "gets next to no CPU";
+    debugger_prompt: in_python(&["/lib/python3.11/pdb.py Pdb.interaction", "a.py train"], |_| {}), "debugger's prompt";
+    nccl_error: process(|it| it.fail("ncclAllReduce", 6).exit(1 << 8)), "ncclRemoteError";
+    producer_died: in_python(&["/lib/python3.11/queue.py get"], |it| _ = it.fork(CHILD).fact_of(CHILD, json!({"exited": {"status": 9}}))),
+        "killed by SIGKILL";
     cgroup_frozen: process(|it| it.watch(12, json!({"threads": [{"tid": PID}], "frozen": "/job"}))), "freezer.state) in /job";
     collective_mismatch: job(|it| _ = it.step_without(0).0[0].all_reduce(WORLD, 7).hang()), "rank 0 passed another count";
     collective_order: job(|it| _ = it.each(|rank, it| _ = it.join(1, rank, 3)).step_without(2).0[2].all_reduce(1, 1).hang()),
@@ -140,7 +161,7 @@ examples! {
     fork_after_init: trace("trouble/fork_error_py.launch"), "cuInit returned";
     hidden_sync: trace("trouble/hidden_free_c.launch"), "cudaFree is waiting";
     host_progress: trace("healthy/loading_data_c.attach"), "working on the host";
-    host_spin: process(|it| it.call("cuLaunchKernel").watch(12, in_state("running"))), "tight loop";
+    host_spin: process(|it| it.call("cuLaunchKernel").watch(12, in_state("running"))), "runs in one place";
     host_wait: trace("trouble/host_mutex_c.launch"), "cache_lock";
     init_failed: init(46, |_| {}), "exclusive mode";
     launch_failed: process(|it| it.fail("cuLaunchKernel", 209).exit(0)), "this GPU's architecture";

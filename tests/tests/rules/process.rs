@@ -99,6 +99,12 @@ impl ProcessScript {
 
     pub fn snapshot(&mut self, pid: u32, mut snapshot: Value) -> &mut Self {
         snapshot["time_ns"] = self.timeline().now.into();
+        // A running thread has had a CPU all the while, unless the test says otherwise.
+        let threads = snapshot["threads"].as_array_mut().into_iter().flatten();
+        for thread in threads.filter(|thread| thread["state"] == "running" && thread.get("user_ns").is_none())
+        {
+            thread["user_ns"] = self.timeline().now.into();
+        }
         self.fact_of(pid, json!({"snapshot": {"snapshot": snapshot, "unstoppable": [], "refused": null}}))
     }
 

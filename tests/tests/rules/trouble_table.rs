@@ -17,9 +17,8 @@ table! {
         host_child_c: "host_wait child", "blocked", "host-wait", ["feeder["], Same(&["feeder["]);
         host_flock_c: "host_wait flock @/lock", "blocked", "host-wait",
             ["@/lock, held by feeder["], Same(&["@/lock, held by feeder["]);
-        // Without its history, a wait on a Python lock may be an idle worker's.
         host_lock_py: "host_wait.py lock", "blocked", "host-wait",
-            ["next_batch()", "900.0 MiB"], Lesser("unknown", "host-wait", &["next_batch()"]);
+            ["next_batch()", "900.0 MiB"], Same(&["next_batch()"]);
         host_pipe_py: "host_wait.py pipe", "blocked", "host-wait",
             ["written by sleep["], Same(&["written by sleep["]);
         host_fcntl_py: "host_wait.py fcntl @/lock", "blocked", "host-wait",
@@ -146,6 +145,6 @@ table! {
         idle_in_call_py: "idle_context.py call", "blocked", "device-work",
             ["cuStreamWaitValue32", "no kernel", "64.0 MiB"], Same(&["cuStreamSynchronize"]);
         idle_on_lock_py: "idle_context.py lock", "blocked", "host-wait",
-            ["launched nothing", "session_lock.acquire()", "64.0 MiB"], Lesser("unknown", "host-wait", &["session_lock.acquire()"]);
+            ["launched nothing", "session_lock.acquire()", "64.0 MiB"], Same(&["session_lock.acquire()"]);
     }
 }

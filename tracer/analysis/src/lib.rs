@@ -5,6 +5,8 @@
 
 pub mod diagnosis;
 #[doc(hidden)]
+pub mod libraries;
+#[doc(hidden)]
 pub mod loader;
 pub mod placement;
 pub mod results;

@@ -20,12 +20,12 @@ pub const LAUNCH_TIMEOUT: i32 = 702;
 
 /// Whether every later call in the context fails too: a fault or timeout on the device, or broken hardware.
 pub fn ruins_context(result: i32) -> bool {
-    matches!(result, 214 | 220 | 226 | 700 | 702 | 710 | 714..=719 | 721)
+    matches!(result, 214 | 220 | 226 | 700 | 702 | 710 | 714..=719 | 721 | 810 | 911)
 }
 
 /// Whether it says that CUDA could not be initialised at all.
 pub fn means_no_driver(result: i32) -> bool {
-    matches!(result, NOT_INITIALISED | 34 | 35 | 36 | 46 | 100 | 304 | 802..=804 | 999)
+    matches!(result, NOT_INITIALISED | 34 | 35 | 36 | 46 | 100 | 304 | 802..=809 | 999)
 }
 
 /// OpenCL's own.

@@ -36,10 +36,10 @@ pub use signals::Signals;
 use self::describe::Description;
 use self::retention::Retention;
 use self::schedule::Schedule;
-use self::snapshotter::{SnapshotResult, Snapshotter};
+use self::snapshotter::{SnapshotRequest, SnapshotResult, Snapshotter};
 use self::translate::Translator;
 use self::warnings::Warning;
-use crate::event::{Ending, Event, Fact, Header, Kind, Nanos, Subject};
+use crate::event::{Addition, Ending, Event, Fact, Header, Kind, Nanos, Subject};
 use crate::gpu;
 use crate::snapshot::{Part, Reason};
 use crate::timeline::Timeline;
@@ -275,8 +275,8 @@ impl Capture {
         self.snapshotter.collect();
         let Capture { probes, translator, timeline, snapshotter, schedule, retention, .. } = self;
         let mut flow = ControlFlow::Continue(());
-        let mut emit = |timeline: &mut Timeline, event: Event| {
-            timeline.apply(&event);
+        let mut emit = |timeline: &mut Timeline, event: Event, addition: Option<&Addition>| {
+            timeline.apply_with(&event, addition);
             if let (ControlFlow::Break(ending), true) = (listener.event(timeline, &event), flow.is_continue())
             {
                 flow = ControlFlow::Break(ending);
@@ -285,7 +285,7 @@ impl Capture {
         let complete = probes.drain(&mut |message| {
             translator.translate(message, &mut |event| {
                 retention.iter_mut().for_each(|retention| retention.note(&event));
-                emit(timeline, event)
+                emit(timeline, event, None)
             })
         });
         let Some(now) = complete.map(|now| now.saturating_sub(timeline.header.monotonic_ns)) else {
@@ -293,7 +293,7 @@ impl Capture {
         };
 
         let mut has_new_facts = timers.closing.is_some();
-        for SnapshotResult { pid, took, fact } in snapshotter.take() {
+        for SnapshotResult { pid, took, fact, details } in snapshotter.take() {
             schedule.note_done(pid, now, took);
             if let Some(Fact::Snapshot { snapshot, .. }) = &fact
                 && let Some(Reason::Failed { message }) = snapshot.why_unread(Part::Waits)
@@ -303,7 +303,7 @@ impl Capture {
                     .add(Warning::Failed { what: "a snapshot is incomplete", why: message.clone() });
             }
             if let Some(fact) = fact {
-                emit(timeline, Event::fact(now, pid, 0, fact));
+                emit(timeline, Event::fact(now, pid, 0, fact), Some(&Addition::Details(details.into())));
             }
             has_new_facts = true;
         }
@@ -312,7 +312,7 @@ impl Capture {
             .take_if(|since| schedule.has_served_all() || now > *since + CLOSING_LIMIT)
             .is_some()
         {
-            emit(timeline, Event::fact(now, 0, 0, Fact::Requested));
+            emit(timeline, Event::fact(now, 0, 0, Fact::Requested), None);
             has_new_facts = true;
         }
         for (pid, fact) in
@@ -321,7 +321,7 @@ impl Capture {
             if let Fact::Expired { names, sites } = &fact {
                 translator.expire(names, sites);
             }
-            emit(timeline, Event::fact(now, pid, 0, fact));
+            emit(timeline, Event::fact(now, pid, 0, fact), None);
         }
         if !timeline.processes().any(|process| process.exit.is_none() && !process.libraries.is_empty()) {
             self.gpu.release();
@@ -331,22 +331,19 @@ impl Capture {
             timers.gpu_due = now + if timeline.header.frugal { period } else { period.min(GPU_PERIOD) };
             if let Ok(mut sample) = self.gpu.sample(Duration::ZERO) {
                 sample.time_ns = sample.time_ns.saturating_sub(timeline.header.monotonic_ns);
-                emit(timeline, Event::fact(now, 0, 0, Fact::Gpu(sample)));
+                emit(timeline, Event::fact(now, 0, 0, Fact::Gpu(sample)), None);
             }
         }
         if has_new_facts || now >= timers.ticked + TICK {
             timers.ticked = now;
-            translator.flush(now, &mut |event| emit(timeline, event));
-            emit(timeline, Event { time: now, pid: 0, tid: 0, kind: Kind::Tick });
+            translator.flush(now, &mut |event| emit(timeline, event, None));
+            emit(timeline, Event { time: now, pid: 0, tid: 0, kind: Kind::Tick }, None);
             for (pid, on) in schedule.path_watches(timeline) {
                 probes.watch_paths(pid, on);
             }
         }
         if let Some(pid) = schedule.next(timeline, now, listener.focus()) {
-            let threads = timeline.process(pid).into_iter().flat_map(|process| &process.threads);
-            let calling =
-                threads.filter(|(_, thread)| !thread.frames.is_empty() || thread.last_call + TICK > now);
-            snapshotter.request(pid, calling.map(|(&tid, _)| tid).collect(), now);
+            snapshotter.request(SnapshotRequest::new(timeline, pid, now.saturating_sub(TICK)), now);
         }
         flow
     }

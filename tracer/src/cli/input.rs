@@ -155,7 +155,7 @@ impl Trace {
             let spool = File::from(memfd_create("trace", MFdFlags::MFD_CLOEXEC)?);
             let mut writer = Writer::new(&spool, &self.header)?;
             while let Some(event) = reader.next_event()? {
-                writer.write(&event)?;
+                writer.write_with(&event, reader.addition())?;
             }
             drop(writer);
             Ok(spool)
@@ -186,7 +186,7 @@ impl Trace {
                 timeline.now = until;
                 break;
             }
-            timeline.apply(&event);
+            timeline.apply_with(&event, reader.addition());
             reader.check(&timeline).with_context(|| format!("cannot read {path}"))?;
             each(&timeline, &event).context("cannot write the output")?;
         }

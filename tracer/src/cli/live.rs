@@ -76,6 +76,8 @@ impl<F: Format> Consumer for Printing<F> {
 pub struct End {
     /// The status of a command that ended by itself, else 0.
     pub status: u8,
+    /// Whether the command had ended by the time that the capture did.
+    pub has_exited: bool,
 }
 
 struct Sinks<'a, C> {
@@ -163,7 +165,7 @@ pub fn run(
             Err(error) => sinks.error = Some(write_error(error, path)),
         }
     }
-    let Outcome { timeline, command, detached, failure } = capture.run(&mut signals, &mut sinks);
+    let Outcome { timeline, mut command, detached, failure } = capture.run(&mut signals, &mut sinks);
     sinks.consumer.end();
 
     let error = sinks.error.or(failure.map(Into::into));
@@ -186,6 +188,7 @@ pub fn run(
             "warning: a thread of the target cannot run, so some probes are still in place; they are removed as soon as it runs",
         );
     }
+    let has_exited = command.as_mut().is_some_and(|command| command.exit_code().is_some());
     let status = command.map_or(0, |mut command| match command.exit_code() {
         Some(status) if !args.kill => status,
         status if args.kill => {
@@ -200,7 +203,7 @@ pub fn run(
             command.wait(&mut signals)
         }
     });
-    error.map_or(Ok(End { status }), Err)
+    error.map_or(Ok(End { status, has_exited }), Err)
 }
 
 fn write_error(error: io::Error, path: &Path) -> anyhow::Error {
@@ -210,11 +213,9 @@ fn write_error(error: io::Error, path: &Path) -> anyhow::Error {
 impl<C: Consumer> Listener for Sinks<'_, C> {
     #[inline]
     fn event(&mut self, timeline: &Timeline, event: &Event) -> ControlFlow<Ending> {
-        if let Some(Err(error)) = self
-            .writer
-            .as_mut()
-            .map(|(writer, path)| writer.write(event).map_err(|error| write_error(error, path)))
-        {
+        if let Some(Err(error)) = self.writer.as_mut().map(|(writer, path)| {
+            writer.write_with(event, timeline.addition()).map_err(|error| write_error(error, path))
+        }) {
             (self.writer, self.error) = (None, Some(error));
         }
         if let Some(fact) = event.as_fact() {
@@ -273,9 +274,8 @@ impl<C: Consumer> Sinks<'_, C> {
                 let lacks_cuda = timeline
                     .process(pid)
                     .is_some_and(|process| process.libraries.is_empty() && process.out_of_reach().is_none());
-                // Only `record` and `trace` leave out a launcher's workers.
                 let has_workers = timeline.processes().any(|process| process.parent() == Some(pid));
-                if lacks_cuda && (self.purpose == Purpose::Record || !has_workers) {
+                if lacks_cuda && !has_workers {
                     self.consumer.warn(format_args!(
                         "warning: process {pid} has not loaded CUDA (no libcuda, libcudart or static runtime); waiting in case it \
                          does. If it is a launcher, name its worker instead: `nvidia-smi` lists the processes that use a GPU"
@@ -372,10 +372,9 @@ fn target(args: &args::Capture, purpose: Purpose, signals: &Signals) -> Result<T
     Ok(if args.all {
         Target::All
     } else if args.command.is_empty() {
-        Target::Attach {
-            pids: args.pids.iter().flat_map(|pids| pids.0.clone()).collect(),
-            descendants: purpose != Purpose::Record,
-        }
+        let pids: Vec<_> = args.pids.iter().flat_map(|pids| pids.0.clone()).collect();
+        let descendants = purpose != Purpose::Record || pids.iter().any(|&pid| cuspy::job::is_launcher(pid));
+        Target::Attach { pids, descendants }
     } else {
         let user = args.user.as_ref().map(|name| user(name.as_deref())).transpose()?;
         Target::Launch(Launch { argv: args.command.clone(), user, ignored_signals: signals.ignored.clone() })

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::io;
 
-use cuspy::diagnose::{Diagnosis, Report, Verdict, diagnose};
+use cuspy::diagnose::{Diagnosis, Report, UnexplainedStalls, Verdict, diagnose};
 use cuspy::event::Nanos;
 use cuspy::output::job;
 use cuspy::output::verdict::{self, Style};
@@ -42,6 +42,7 @@ pub struct Stalls {
     /// The cause and the odd ranks of each job that has been reported and is still in trouble, so that it is not
     /// reported again for each rank.
     reported_jobs: Vec<(&'static str, Vec<u32>)>,
+    unexplained: UnexplainedStalls,
 }
 
 pub fn is_stall(verdict: Verdict) -> bool {
@@ -78,11 +79,13 @@ impl Stalls {
                 }
             }
         }
+        let unexplained = self.newly_unexplained(reporter, timeline, &diagnosis);
+        messages.extend(unexplained.filter(|_| self.open.is_empty()));
         let has_recovered = |pid: &u32, (_, began): &mut (&str, Nanos)| {
             let Some(process) = timeline.process(*pid) else { return false };
             let report = diagnosis.processes.iter().find(|report| report.pid == *pid);
             let moved = process.last_activity > Some(*began + reporter.stall)
-                || report.is_none_or(|report| report.verdict != Verdict::Unknown && !report.exited);
+                || process.exit.is_none() && report.is_none_or(|report| report.verdict != Verdict::Unknown);
             moved && report.is_none_or(|report| !report.verdict.is_trouble())
         };
         for (pid, (_, began)) in self.open.extract_if(.., has_recovered) {
@@ -93,20 +96,56 @@ impl Stalls {
                 verdict::title(name, pid, None, None)
             ));
         }
-        match (messages.is_empty(), reporter.json) {
-            (true, _) => Ok(()),
-            // The final verdict, which comes next, says the same.
-            (false, true)
-                if timeline.ending.is_some() || timeline.processes().all(|it| it.exit.is_some()) =>
-            {
-                Ok(())
-            }
-            (false, true) => reporter.print(&diagnosis, timeline),
-            (false, false) => print(&(messages.join("\n") + "\n")),
-        }
+        announce(&messages, reporter, timeline, &diagnosis)
+    }
+
+    /// Reports only the stalls that cannot be told from health, which `--kill` leaves alone.
+    pub fn update_unexplained(
+        &mut self,
+        reporter: Reporter,
+        timeline: &Timeline,
+        diagnosis: &Diagnosis,
+    ) -> io::Result<()> {
+        announce(
+            self.newly_unexplained(reporter, timeline, diagnosis).as_slice(),
+            reporter,
+            timeline,
+            diagnosis,
+        )
+    }
+
+    fn newly_unexplained(
+        &mut self,
+        reporter: Reporter,
+        timeline: &Timeline,
+        diagnosis: &Diagnosis,
+    ) -> Option<String> {
+        let first = *self.unexplained.update(timeline, diagnosis).first()?;
+        let threads = |report: &Report| verdict::threads(report, timeline, reporter.style);
+        Some(match first.job {
+            Some(index) => job::render(diagnosis, index, reporter.style, &threads),
+            None => verdict::render_process(first, timeline, reporter.style),
+        })
     }
 
     pub fn any(&self) -> bool {
         !self.open.is_empty()
+    }
+}
+
+fn announce(
+    messages: &[String],
+    reporter: Reporter,
+    timeline: &Timeline,
+    diagnosis: &Diagnosis,
+) -> io::Result<()> {
+    match (messages.is_empty(), reporter.json) {
+        (true, _) => Ok(()),
+        // The final verdict, which comes next, says the same.
+        (false, true) if timeline.ending.is_some() || timeline.processes().all(|it| it.exit.is_some()) => {
+            Ok(())
+        }
+        (false, true) => reporter.print(diagnosis, timeline),
+        (false, false) => print(&(messages.join("\n") + "\n")),
     }
 }

@@ -146,7 +146,7 @@ impl Consumer for Top<'_> {
     #[inline]
     fn event(&mut self, timeline: &Timeline, event: &Event) -> io::Result<ControlFlow<()>> {
         let Some(view) = &mut self.view else { return Ok(ControlFlow::Break(())) };
-        view.recent.push(event)?;
+        view.recent.push_with(event, timeline.addition())?;
         match (&event.kind, event.as_fact()) {
             (Kind::Tick, _) => return Ok(view.tick(timeline)),
             (_, Some(Fact::Snapshot { .. })) if view.opened == Some(event.pid) => view.next_moment = 0,

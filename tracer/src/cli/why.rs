@@ -4,6 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::{io, ops::ControlFlow};
 
 use anyhow::Result;
+use clap::CommandFactory;
 use cuspy::diagnose::{Diagnosis, Inquiry, Report, awaits_evidence, diagnose, is_settled};
 use cuspy::event::{Event, Fact, Header, Kind, Nanos, Subject};
 use cuspy::output::verdict::{self, Style};
@@ -20,6 +21,10 @@ use super::{args, input, print, style};
 const SHORTEST_WATCH: Nanos = 300 * MILLISECOND;
 
 pub fn run(args: &args::Why) -> Result<u8> {
+    if args.exit_status == args::ExitStatus::Command && args.capture.command.is_empty() {
+        let message = "--exit-status command needs a command, after `--`";
+        args::Cli::command().error(clap::error::ErrorKind::MissingRequiredArgument, message).exit();
+    }
     let reporter = Reporter {
         json: args.json,
         style: style(args.verbose),
@@ -36,8 +41,10 @@ pub fn run(args: &args::Why) -> Result<u8> {
         launchers: BTreeSet::new(),
         status: 4,
     };
-    live::run(&args.capture, args.output.as_deref(), Purpose::Diagnose, &mut watch)?;
-    Ok(watch.status)
+    let end = live::run(&args.capture, args.output.as_deref(), Purpose::Diagnose, &mut watch)?;
+    // A command that `--kill` has ended has no status of its own.
+    let was_killed = args.capture.kill && !end.has_exited;
+    Ok(if args.exit_status == args::ExitStatus::Command && !was_killed { end.status } else { watch.status })
 }
 
 fn diagnose_files(args: &args::Why, reporter: Reporter) -> Result<u8> {
@@ -76,7 +83,7 @@ impl Consumer for LiveDiagnosis {
     fn event(&mut self, timeline: &Timeline, event: &Event) -> io::Result<ControlFlow<()>> {
         let is_launched = timeline.header.subject == Subject::Command;
         let done = match (&event.kind, event.as_fact()) {
-            (Kind::Tick, _) if is_launched && self.kill => self.has_stalled(timeline),
+            (Kind::Tick, _) if is_launched && self.kill => self.has_stalled(timeline)?,
             (Kind::Tick, _) if is_launched => self.stalls.update(self.reporter, timeline).map(|()| false)?,
             (Kind::Tick, _) => self.has_answer(timeline),
             (_, Some(Fact::Snapshot { .. })) if !is_launched => {
@@ -92,8 +99,9 @@ impl Consumer for LiveDiagnosis {
 impl LiveDiagnosis {
     /// Whether `--kill` should end the command. A failing process counts only if it has not exited within the
     /// threshold.
-    fn has_stalled(&self, timeline: &Timeline) -> bool {
-        let Diagnosis { processes, .. } = diagnose(timeline, self.reporter.stall);
+    fn has_stalled(&mut self, timeline: &Timeline) -> io::Result<bool> {
+        let diagnosis = diagnose(timeline, self.reporter.stall);
+        let processes = &diagnosis.processes;
         let lingers = |report: &Report| {
             let quiet_since =
                 timeline.process(report.pid).map_or(0, |process| process.last_activity.unwrap_or(0));
@@ -101,8 +109,10 @@ impl LiveDiagnosis {
                 && report.findings[0].observed_ns.min(timeline.now.saturating_sub(quiet_since))
                     >= self.reporter.stall
         };
-        processes.iter().any(|report| !report.exited && (is_stall(report.verdict) || lingers(report)))
-            && !processes.iter().any(awaits_evidence)
+        if processes.iter().any(|report| !report.exited && (is_stall(report.verdict) || lingers(report))) {
+            return Ok(!processes.iter().any(awaits_evidence));
+        }
+        self.stalls.update_unexplained(self.reporter, timeline, &diagnosis).map(|()| false)
     }
 
     fn has_answer(&self, timeline: &Timeline) -> bool {

@@ -5,7 +5,7 @@ use cuspy_analysis::diagnosis::{self as analysis, Cause, ProcessFindings, Proces
 
 use super::finding::Advice;
 use super::job::JobWords;
-use super::{Blind, Diagnosis, Finding, Job, Report, advice, blind, evidence};
+use super::{Blind, Diagnosis, Finding, Job, Report, advice, blind, evidence, thread_report};
 use crate::event::Nanos;
 use crate::job::Placement;
 use crate::timeline::{Process, Timeline};
@@ -59,7 +59,8 @@ impl DiagnosisBuilder {
         for verdict in diagnosis.processes.iter().filter(|verdict| verdict.is_stuck_alone) {
             let process = &mut words[verdict.index];
             if let Some(finding) = process.without_peers.take() {
-                process.report.findings[0] = finding;
+                let threads = std::mem::take(&mut process.report.findings[0].threads);
+                process.report.findings[0] = Finding { threads, ..finding };
             }
         }
         let jobs: Vec<_> =
@@ -89,10 +90,12 @@ fn describe(process: &ProcessFindings, finding: &analysis::finding::Finding) -> 
 
 fn report(found: &ProcessFindings, trace: Option<&str>) -> Report {
     let Process { pid, identity, ledger, exit, streams, .. } = found.context.process;
+    let mut findings: Vec<_> = found.findings.iter().map(|finding| describe(found, finding)).collect();
+    findings[0].threads = thread_report::describe(&found.context);
     Report {
         pid: *pid,
         verdict: found.findings[0].conclusion.state(),
-        findings: found.findings.iter().map(|finding| describe(found, finding)).collect(),
+        findings,
         name: found.context.name().to_owned(),
         inner_pid: identity.ns_pids.get(1..).and_then(<[u32]>::last).copied(),
         container: identity.container.clone(),
@@ -119,8 +122,10 @@ fn revised(mut report: Report, verdict: &ProcessVerdict, jobs: &[Job]) -> Report
                 }
                 _ => job.advice(),
             };
-            let evidence = std::mem::take(&mut report.findings[0].evidence);
-            report.findings[0] = Finding::new(verdict.conclusion, advice, evidence);
+            let Finding { evidence, threads, .. } = report.findings.remove(0);
+            report
+                .findings
+                .insert(0, Finding { threads, ..Finding::new(verdict.conclusion, advice, evidence) });
         }
         (JobShare::Remark, Some(job)) => {
             report.findings.insert(1, Finding { verdict: None, evidence: Vec::new(), ..job.clone() });

@@ -19,7 +19,7 @@ pub fn lines(cx: &ProcessContext, item: &Item) -> Vec<Evidence> {
     match item {
         Item::Thread(tid) => threads::thread(cx, *tid),
         Item::Chain(chain) => threads::chain(cx, chain),
-        Item::Worker(pid) => threads::awaited_thread(cx, Node { pid: *pid, tid: Tid(pid.0) }),
+        Item::Worker(pid) => threads::awaited_thread(cx, Node { pid: *pid, tid: Tid(pid.0) }, "waits for"),
         Item::Doubt(reason) => line("doubt", doubt(cx, reason)),
         Item::Awaited(work) => line("waits for", outstanding(cx, work)),
         Item::Queued(work) => line("queued", outstanding(cx, work)),
@@ -104,6 +104,15 @@ pub fn lines(cx: &ProcessContext, item: &Item) -> Vec<Evidence> {
             each("failed to load", process.failed_loads.iter().map(|(_, search)| &search.name))
         }
         Item::FailedOpens => each("failed to open", &process.failed_opens),
+        Item::Helpers => threads::helpers(cx).into_iter().collect(),
+        Item::SharedMemory(free, total) => line(
+            "/dev/shm",
+            format!(
+                "{} of {} is free; a worker that finds no room there drops its result",
+                bytes(*free),
+                bytes(*total)
+            ),
+        ),
     }
 }
 
@@ -158,6 +167,10 @@ fn doubt(cx: &ProcessContext, doubt: &Doubt) -> String {
                                   as in a container, the worker is no orphan"
                 .into()
         }
+        Doubt::BusyChild(pid) => format!("its child {pid} uses a CPU, and may be working or spinning"),
+        Doubt::MayRepeat => {
+            "every snapshot had the thread there, but a loop of short operations looks the same".into()
+        }
         Doubt::ChainTooLong => {
             "too many threads wait for each other to follow them all; some may be working".into()
         }
@@ -196,7 +209,7 @@ fn polling(cx: &ProcessContext, tid: Tid, poll: &Poll) -> Vec<Evidence> {
     let call = signature(&cx.timeline.dictionary, cx.function(poll.function), &poll.args, None);
     let place = cx.thread_since(tid, poll.since).and_then(|view| view.stack()?.user_frame());
     let first = line(&format!("thread {tid}"), format!("{call}, not ready {} times in a row", poll.count));
-    [first, each("at", place.map(ToString::to_string))].concat()
+    [each("at", place.map(ToString::to_string)), first].concat()
 }
 
 fn pending_operation(cx: &ProcessContext, operation: OperationRef, later: usize) -> Option<String> {

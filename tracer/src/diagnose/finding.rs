@@ -3,6 +3,7 @@
 use cuspy_analysis::diagnosis::Conclusion;
 use serde::{Serialize, Serializer};
 
+use super::thread_report::ThreadReport;
 use super::{Confidence, Verdict};
 use crate::event::Nanos;
 
@@ -54,6 +55,9 @@ pub struct Finding {
     /// Whether the finding stands in for a stall that snapshots have yet to explain.
     #[serde(skip)]
     pub(super) awaits_evidence: bool,
+    /// In a process's first finding: its threads that matter.
+    #[serde(skip)]
+    pub(super) threads: Vec<ThreadReport>,
 }
 
 /// What a finding says, and what to do about it.
@@ -84,6 +88,7 @@ impl Finding {
             verdict,
             began_earlier,
             awaits_evidence,
+            threads: Vec::new(),
         }
     }
 

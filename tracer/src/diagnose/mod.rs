@@ -9,11 +9,13 @@ mod in_flight;
 mod job;
 mod memory;
 mod phrases;
+mod thread_report;
 mod threads;
+mod unexplained;
 
 use cuspy_analysis::diagnosis::{self as analysis, Cause, Conclusion};
 use cuspy_format::Pid;
-use serde::Serialize;
+use serde::ser::{Serialize, SerializeMap, Serializer};
 
 pub use blind::{Blind, blind_spots};
 pub use builder::DiagnosisBuilder;
@@ -24,13 +26,15 @@ pub(crate) use finding::NOTHING_TO_DO;
 pub use finding::{Evidence, Finding};
 pub use in_flight::{LongestCall, longest_call};
 pub use job::{Group, Job};
+#[doc(hidden)]
+pub use unexplained::UnexplainedStalls;
 
 use crate::event::Nanos;
 use crate::job::Placement;
 use crate::timeline::Timeline;
 
 /// What `why` says. Serialised, it is the output of `why --json`.
-#[derive(Clone, Debug, Serialize)]
+#[derive(Clone, Debug, serde::Serialize)]
 pub struct Diagnosis {
     /// The version of this layout. Fields are added without raising it.
     pub schema: u32,
@@ -49,7 +53,7 @@ pub struct Diagnosis {
 }
 
 /// The verdict on one process.
-#[derive(Clone, Debug, Serialize)]
+#[derive(Clone, Debug)]
 pub struct Report {
     /// Its id, as cuspy saw it.
     pub pid: u32,
@@ -80,11 +84,26 @@ pub struct Report {
     /// Its job's position in [`Diagnosis::jobs`].
     pub job: Option<usize>,
     /// The trace that it is in, if there are several.
-    #[serde(skip_serializing_if = "Option::is_none")]
     pub trace: Option<String>,
     /// Whether its job's finding points at it.
-    #[serde(skip)]
     pub is_odd: bool,
+}
+
+/// The struct is closed, so the first finding holds the `threads` that JSON gives the process.
+impl Serialize for Report {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        let mut object = serializer.serialize_map(None)?;
+        macro_rules! fields {
+            ($($field:ident)*) => { $(object.serialize_entry(stringify!($field), &self.$field)?;)* };
+        }
+        fields!(pid verdict findings name inner_pid container exited held_bytes uncertain_bytes peak_bytes launches);
+        fields!(host rank job);
+        if self.trace.is_some() {
+            fields!(trace);
+        }
+        object.serialize_entry("threads", self.findings.first().map_or(&[][..], |first| &first.threads))?;
+        object.end()
+    }
 }
 
 impl Diagnosis {

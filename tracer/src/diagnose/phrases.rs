@@ -2,7 +2,7 @@
 
 use cuspy_analysis::diagnosis::ExitStatus;
 use cuspy_analysis::diagnosis::job::OperationName;
-use cuspy_analysis::diagnosis::model::{CallName, Progress, ThreadName, ThreadState};
+use cuspy_analysis::diagnosis::model::{Blocker, CallName, Progress, ThreadName, ThreadState};
 use cuspy_format::catalogue::{Api, CollectiveKind, data_type_name, reduction_name};
 use nix::sys::signal::Signal;
 
@@ -15,6 +15,14 @@ pub fn call_name(call: &CallName) -> String {
     match &call.function {
         Some(function) => clean(function).into_owned(),
         None => format!("somewhere inside {}", call.api.family().title),
+    }
+}
+
+/// `ncclCommInitRank`, or `all_reduce`.
+pub fn blocker_name(blocker: &Blocker) -> String {
+    match blocker {
+        Blocker::Call(call) => call_name(call),
+        Blocker::OnHost { name, .. } => name.clone(),
     }
 }
 
@@ -43,6 +51,7 @@ pub fn thread_state(state: &ThreadState) -> String {
     match state {
         ThreadState::Spinning { cpu_percent } => format!("spinning at {cpu_percent}% CPU"),
         ThreadState::WaitsForGil => "waiting for Python's GIL".into(),
+        ThreadState::Waiting(name) => format!("in {name}"),
         ThreadState::Asleep(wait) => format!("asleep in {wait}"),
         ThreadState::Uninterruptible(wait) => format!("in uninterruptible sleep in {wait}"),
         ThreadState::Other(state) => state.to_string(),

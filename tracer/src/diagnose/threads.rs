@@ -1,6 +1,6 @@
 //! The words for threads, their calls, and the work that they wait for.
 
-use cuspy_analysis::diagnosis::model::{Chain, End, Node, OpenCall, ProcessContext};
+use cuspy_analysis::diagnosis::model::{Chain, End, Node, OpenCall, ProcessContext, Role};
 use cuspy_format::Tid;
 use cuspy_format::catalogue::{Api, Op};
 
@@ -8,7 +8,7 @@ use super::Evidence;
 use super::phrases::{call_name, list, thread_name, thread_state};
 use crate::event::SiteId;
 use crate::output::call::{Value, kernel_name, signature};
-use crate::snapshot::{Origin, StackFrame};
+use crate::snapshot::{Origin, StackFrame, Wait, WaitOn};
 use crate::timeline::{Outstanding, Work};
 use crate::units::count;
 
@@ -28,52 +28,75 @@ pub fn outermost_call(cx: &ProcessContext, call: &OpenCall) -> String {
 }
 
 /// What a thread is doing, in one phrase.
-fn activity(cx: &ProcessContext, tid: Tid) -> String {
+pub fn activity(cx: &ProcessContext, tid: Tid) -> String {
     // The calls beneath the outermost call would only repeat its arguments.
     let calls = cx.call_of(tid).map(|call| {
         call.nested[1..]
             .iter()
             .fold(outermost_call(cx, call), |text, inner| text + " > " + &call_name(&inner.name))
     });
-    match list([calls, cx.thread_now(tid).map(|view| thread_state(&view.state()))]) {
+    let view = cx.thread_now(tid);
+    // The kernel's side of a named wait says more only if it names a file, a socket or a child.
+    let has_object = |wait: &&Wait| matches!(wait.on, WaitOn::Child { .. } | WaitOn::Descriptors { .. });
+    let named = view.filter(|view| view.wait_name().is_some() && view.descriptors().len() <= 1);
+    let object = named
+        .and_then(|view| view.thread.wait.as_ref().filter(has_object))
+        .map(|wait| format!("on {}", wait.on));
+    match list([calls, view.map(|view| thread_state(&view.state())), object]) {
         text if text.is_empty() => format!("in no {} call", cx.main_api().family().platform),
         text => text,
     }
 }
 
-/// `first`, and then the user's line that the thread is at.
-fn with_place(cx: &ProcessContext, tid: Tid, first: Evidence) -> Vec<Evidence> {
-    let place = cx.thread_now(tid).and_then(|view| view.stack()?.user_frame());
-    [first].into_iter().chain(place.map(|frame| Evidence::new("at", frame.to_string()))).collect()
+/// The user's line that a thread is at.
+fn place(cx: &ProcessContext, tid: Tid) -> Option<Evidence> {
+    Some(Evidence::new("at", cx.thread_now(tid)?.stack()?.user_frame()?.to_string()))
 }
 
-/// What a thread is doing, and on which of the user's lines.
+/// The user's line that a thread is at, and what the thread does there.
 pub fn thread(cx: &ProcessContext, tid: Tid) -> Vec<Evidence> {
-    with_place(cx, tid, Evidence::new(format!("thread {tid}"), activity(cx, tid)))
+    place(cx, tid).into_iter().chain([Evidence::new(format!("thread {tid}"), activity(cx, tid))]).collect()
 }
 
-/// The same for a thread that the process waits for.
-pub fn awaited_thread(cx: &ProcessContext, node: Node) -> Vec<Evidence> {
-    let line = |activity: &str| {
-        Evidence::new("waits for", format!("{}: {activity}", thread_name(&cx.thread_name(node))))
-    };
+/// What a thread that the process waits for does, and where.
+pub fn awaited_thread(cx: &ProcessContext, node: Node, label: &str) -> Vec<Evidence> {
+    let line =
+        |activity: &str| Evidence::new(label, format!("{}: {activity}", thread_name(&cx.thread_name(node))));
     match cx.other(node.pid) {
-        Some(other) => with_place(&other, node.tid, line(&activity(&other, node.tid))),
+        Some(other) => {
+            [line(&activity(&other, node.tid))].into_iter().chain(place(&other, node.tid)).collect()
+        }
         None => vec![line("not followed")],
     }
+}
+
+/// How many threads could not end a wait because they are helpers, and the names that Python has for some of those.
+pub fn helpers(cx: &ProcessContext) -> Option<Evidence> {
+    let in_python =
+        cx.threads().filter(|&view| cx.role(view) == Role::Helper && view.python_frames().next().is_some());
+    let names: Vec<_> = in_python
+        .map(|view| view.details.and_then(|it| it.python_name.as_ref()).unwrap_or(&view.thread.name))
+        .collect();
+    let text = format!(
+        "{}, which cannot end this wait: {}",
+        count(names.len() as u64, "helper thread"),
+        crate::snapshot::list(&names, 0)
+    );
+    (!names.is_empty()).then(|| Evidence::new("passed over", text))
 }
 
 /// Every thread of a chain, with what it does and where.
 pub fn chain(cx: &ProcessContext, chain: &Chain) -> Vec<Evidence> {
     let mut lines = thread(cx, chain.nodes[0].tid);
-    lines.extend(chain.nodes[1..].iter().flat_map(|&node| awaited_thread(cx, node)));
+    let label = if chain.is_named { "waits for" } else { "may wait for" };
+    lines.extend(chain.nodes[1..].iter().flat_map(|&node| awaited_thread(cx, node, label)));
     let end = match &chain.end {
         End::Here => return lines,
         End::Outside(peer) => format!("{peer}, which cuspy does not follow"),
         End::Cycle(position) => format!("{} again", thread_name(&cx.thread_name(chain.nodes[*position]))),
         End::Unexplored => "further threads, which cuspy did not look at".into(),
     };
-    lines.push(Evidence::new("waits for", end));
+    lines.push(Evidence::new(label, end));
     lines
 }
 

@@ -7,7 +7,7 @@ use std::io::Read;
 pub use cuspy_format::file::{Error, MAGIC, Skipped, Unknown, VERSION, Writer};
 
 use self::budget::{Budget, STRIDE};
-use crate::event::{Event, Header};
+use crate::event::{Addition, Event, Header};
 use crate::timeline::Timeline;
 
 /// Reads the events of a trace. The last is always [`crate::event::Fact::End`], and damage shows as
@@ -47,6 +47,12 @@ impl<R: Read> Reader<R> {
         }
         self.next_check = self.events.unpacked_bytes() + STRIDE;
         self.budget.check(timeline)
+    }
+
+    /// What the last fact that was read carries. Pass it on with each event, as to `Timeline::apply_with`.
+    #[inline]
+    pub fn addition(&self) -> Option<&Addition> {
+        self.events.addition()
     }
 
     /// The next event, or none after the end.

@@ -37,6 +37,11 @@ fn device(nvml: &Nvml, index: u32) -> Device {
     let Ok(device) = nvml.device_by_index(index) else { return Device { index, ..Device::default() } };
     let memory = device.memory_info().ok();
     let processes = device.running_compute_processes().or_else(|_| device.running_compute_processes_v2());
+    // MPS's clients are in a list of their own.
+    let processes = processes.map(|mut all| {
+        all.extend(device.mps_running_compute_processes().unwrap_or_default());
+        all
+    });
     let process = |pid, memory| match memory {
         UsedGpuMemory::Used(bytes) => Process { pid, bytes: Some(bytes) },
         UsedGpuMemory::Unavailable => Process { pid, bytes: None },

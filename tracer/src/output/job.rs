@@ -1,14 +1,11 @@
 //! A job's verdict as a person reads it: the ranks in groups, the cause, and then the odd ranks in full.
 
+use super::screen::{self, Room};
 use super::verdict::{self, Style, row};
 use crate::diagnose::{Diagnosis, Job, Report, Verdict};
 use crate::job::ranks;
 use crate::snapshot::View;
 use crate::units::count;
-
-/// How many groups, and how many ranks in full, are shown unless all are asked for.
-const MAX_GROUPS: usize = 12;
-const MAX_IN_FULL: usize = 3;
 
 /// The job at `index`, given what [`verdict::threads`] makes of each process.
 pub fn render(
@@ -17,6 +14,13 @@ pub fn render(
     style: Style,
     threads: &dyn Fn(&Report) -> String,
 ) -> String {
+    let members = diagnosis.processes.iter().filter(|report| report.job == Some(index));
+    screen::fit(style, &verdict::stacks(members, style, threads), |room, style| {
+        block(diagnosis, index, style, room)
+    })
+}
+
+pub(super) fn block(diagnosis: &Diagnosis, index: usize, style: Style, room: Room) -> String {
     let (job, shows_all) = (&diagnosis.jobs[index], style.threads == Some(View::Full));
     let members: Vec<_> = diagnosis.processes.iter().filter(|report| report.job == Some(index)).collect();
     let size = job.size.map_or(members.len() as u64, u64::from);
@@ -26,8 +30,8 @@ pub fn render(
         count(size, "rank"),
         verdict::banner(job.verdict, &job.finding, style)
     );
-    groups(&mut text, job, if shows_all { usize::MAX } else { MAX_GROUPS }, style);
-    job.finding.evidence.iter().for_each(|line| row(&mut text, &line.label, &line.text, style));
+    groups(&mut text, job, room.groups, style);
+    verdict::evidence(&mut text, &job.finding, style, room);
     verdict::conclude(&mut text, job.verdict, &job.finding, style);
 
     // If no rank is blamed, the first rank of each group stands for its group.
@@ -40,12 +44,9 @@ pub fn render(
             || report.verdict.is_trouble() && !job.explains(report)
     };
     let in_full = members.iter().filter(|report| shows_all || is_worth_showing(report));
-    for report in in_full.take(if shows_all { usize::MAX } else { MAX_IN_FULL }) {
+    for report in in_full.take(room.ranks) {
         text.push('\n');
-        // A sentence that the job's conclusion has just printed is not printed again.
-        let (own, jobs) = (&report.findings[0].summary, &job.finding.summary);
-        text += &verdict::findings(report, style, !own.ends_with(jobs) && !jobs.ends_with(own));
-        text += &verdict::threads_if_unwell(report, style, threads);
+        text += &verdict::findings(report, style, room, Some(&job.finding.summary));
     }
     text
 }
@@ -54,14 +55,7 @@ fn groups(text: &mut String, job: &Job, most: usize, style: Style) {
     for group in job.groups.iter().take(most) {
         row(text, &group.title, &group.state, style);
     }
-    if job.groups.len() > most {
-        row(
-            text,
-            "others",
-            &format!("{} more, which -v shows", count((job.groups.len() - most) as u64, "group")),
-            style,
-        );
-    }
+    verdict::more(text, job.groups.len().saturating_sub(most), "more group", style);
     if !job.ranks_not_seen.is_empty() {
         row(text, "not seen", &ranks(job.ranks_not_seen.iter().copied()), style);
     }

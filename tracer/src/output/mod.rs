@@ -13,6 +13,7 @@ pub mod jsonl;
 pub mod listing;
 mod nesting;
 pub mod perfetto;
+mod screen;
 mod stack_lines;
 pub mod state;
 pub mod verdict;

@@ -1,14 +1,15 @@
-//! A diagnosis as a person reads it: the verdict first, then what it rests on, then what to do.
+//! A diagnosis as a person reads it: the verdict, what it rests on, and what to do.
 
 use cuspy_analysis::diagnosis::Cause;
 
 use super::job;
+use super::screen::{self, Room};
 use super::wrap::wrap;
 use crate::diagnose::{Blind, Confidence, Diagnosis, Finding, NOTHING_TO_DO, Report, Verdict};
 use crate::snapshot::{self, View};
 use crate::text::clean;
 use crate::timeline::Timeline;
-use crate::units::{bytes, duration};
+use crate::units::{bytes, count, duration};
 
 const LABEL_WIDTH: usize = 15;
 /// The text beside a label gets this many columns, however narrow the terminal is.
@@ -37,28 +38,60 @@ pub fn render(diagnosis: &Diagnosis, timeline: &Timeline, style: Style) -> Strin
 
 /// The diagnosis of several traces. `threads` gives the text that [`threads`] made for a process.
 pub fn render_with(diagnosis: &Diagnosis, style: Style, threads: &dyn Fn(&Report) -> String) -> String {
-    let mut blocks = Vec::new();
-    let mut shown_jobs = Vec::new();
-    for report in &diagnosis.processes {
-        match report.job {
-            None => blocks.push(findings(report, style, true) + &threads_if_unwell(report, style, threads)),
-            Some(index) if shown_jobs.contains(&index) => {}
-            Some(index) => {
-                shown_jobs.push(index);
-                blocks.push(job::render(diagnosis, index, style, threads));
+    let stacks = stacks(diagnosis.processes.iter(), style, threads);
+    screen::fit(style, &stacks, |room, style| {
+        let (mut blocks, mut shown_jobs, mut left_out) = (Vec::new(), Vec::new(), Vec::new());
+        for report in &diagnosis.processes {
+            match report.job {
+                Some(index) if shown_jobs.contains(&index) => {}
+                _ if blocks.len() >= room.blocks => left_out.push(report),
+                None => blocks.push(findings(report, style, room, None)),
+                Some(index) => {
+                    shown_jobs.push(index);
+                    blocks.push(job::block(diagnosis, index, style, room));
+                }
             }
         }
+        if blocks.is_empty() {
+            blocks.push(
+                "No process that uses CUDA was found. Without root, cuspy sees only this user's.\n".into(),
+            );
+        }
+        let rest = summary(&left_out, style, room) + &blind_spots(diagnosis, style, room);
+        blocks.extend(Some(rest).filter(|rest| !rest.is_empty()));
+        blocks.join("\n")
+    })
+}
+
+/// The processes that there is no room for, by verdict and cause.
+fn summary(reports: &[&Report], style: Style, room: Room) -> String {
+    let mut groups: Vec<Vec<&Report>> = Vec::new();
+    for &report in reports {
+        let key = |report: &Report| (report.verdict, report.findings[0].cause);
+        match groups.iter_mut().find(|group| key(group[0]) == key(report)) {
+            Some(group) => group.push(report),
+            None => groups.push(vec![report]),
+        }
     }
-    if blocks.is_empty() {
-        blocks
-            .push("No process that uses CUDA was found. Without root, cuspy sees only this user's.\n".into());
+    let mut text = String::new();
+    for group in groups.iter().take(room.groups) {
+        let names: Vec<_> = group.iter().map(|report| title(&report.name, report.pid, None, None)).collect();
+        let line = format!("{} [{}]", snapshot::list(&names, 0), group[0].findings[0].cause);
+        row(&mut text, &format!("also {}", word(group[0].verdict)), &line, style);
     }
-    blocks.extend(Some(blind_spots(diagnosis, style)).filter(|spots| !spots.is_empty()));
-    blocks.join("\n")
+    more(&mut text, groups.iter().skip(room.groups).map(Vec::len).sum(), "more process", style);
+    text
+}
+
+/// Says that `number` things were left out.
+pub(super) fn more(text: &mut String, number: usize, noun: &str, style: Style) {
+    if number > 0 {
+        row(text, "", &format!("and {}, which -v shows", count(number as u64, noun)), style);
+    }
 }
 
 /// A blind spot that many processes or traces share is shown once.
-fn blind_spots(diagnosis: &Diagnosis, style: Style) -> String {
+fn blind_spots(diagnosis: &Diagnosis, style: Style, room: Room) -> String {
     let mut alike: Vec<Vec<&Blind>> = Vec::new();
     for spot in &diagnosis.blind_spots {
         match alike.iter_mut().find(|spots| spots[0].summary == spot.summary) {
@@ -67,7 +100,7 @@ fn blind_spots(diagnosis: &Diagnosis, style: Style) -> String {
         }
     }
     let mut text = String::new();
-    for spots in alike {
+    for spots in alike.iter().take(room.blind_spots) {
         let whose =
             match (spots[0].pid.filter(|_| diagnosis.processes.len() > 1), &spots[0].trace, spots.len()) {
                 (None, None, _) => String::new(),
@@ -79,33 +112,44 @@ fn blind_spots(diagnosis: &Diagnosis, style: Style) -> String {
             };
         row(&mut text, "blind spot", &format!("{whose}{}", spots[0].summary), style);
     }
+    more(&mut text, alike.len().saturating_sub(room.blind_spots), "more blind spot", style);
     text
 }
 
 /// One process.
 pub fn render_process(report: &Report, timeline: &Timeline, style: Style) -> String {
-    findings(report, style, true)
-        + &threads_if_unwell(report, style, &|report| threads(report, timeline, style))
+    let stacks = stacks([report].into_iter(), style, &|report| threads(report, timeline, style));
+    screen::fit(style, &stacks, |room, style| findings(report, style, room, None))
 }
 
-/// The headline and the findings. Without `concludes`, the cause and the next step are left out.
-pub(super) fn findings(report: &Report, style: Style, concludes: bool) -> String {
+/// The headline and the findings. A conclusion that has just been `said` is not printed again.
+pub(super) fn findings(report: &Report, style: Style, room: Room, said: Option<&str>) -> String {
+    let is_new = |finding: &&Finding| {
+        said.is_none_or(|said| !finding.summary.ends_with(said) && !said.ends_with(&finding.summary))
+    };
     let mut text = headline(report, style) + "\n";
-    let first = &report.findings[0];
+    let (first, remarks) = (&report.findings[0], report.findings[1..].iter().filter(is_new));
+    let (concludes, remarks) = (is_new(&first), remarks.collect::<Vec<_>>());
     if concludes || !first.evidence.is_empty() {
         text.push('\n');
     }
-    first.evidence.iter().for_each(|line| row(&mut text, &line.label, &line.text, style));
+    evidence(&mut text, first, style, room);
     if concludes {
         conclude(&mut text, report.verdict, first, style);
     }
-    for remark in &report.findings[1..] {
+    for remark in remarks.iter().take(room.remarks) {
         text.push('\n');
         row(&mut text, "note", &format!("{} [{}]", remark.summary, remark.cause), style);
-        remark.evidence.iter().for_each(|line| row(&mut text, &line.label, &line.text, style));
+        evidence(&mut text, remark, style, room);
         next_step(&mut text, remark, style);
     }
+    more(&mut text, remarks.len().saturating_sub(room.remarks), "more note", style);
     text
+}
+
+pub(super) fn evidence(text: &mut String, finding: &Finding, style: Style, room: Room) {
+    finding.evidence.iter().take(room.evidence).for_each(|line| row(text, &line.label, &line.text, style));
+    more(text, finding.evidence.len().saturating_sub(room.evidence), "more line", style);
 }
 
 /// The cause, and what to do.
@@ -120,14 +164,23 @@ fn next_step(text: &mut String, finding: &Finding, style: Style) {
     }
 }
 
-pub(super) fn threads_if_unwell(
-    report: &Report,
+/// The stacks of the first process if that is stuck or in doubt, or with `-v` those of every process.
+pub(super) fn stacks<'a>(
+    reports: impl Iterator<Item = &'a Report>,
     style: Style,
     threads: &dyn Fn(&Report) -> String,
 ) -> String {
-    let is_unwell = report.verdict.is_trouble() && report.verdict != Verdict::Failing
-        || report.verdict == Verdict::Unknown;
-    if is_unwell || style.threads == Some(View::Full) { threads(report) } else { String::new() }
+    let shows_all = style.threads == Some(View::Full);
+    let is_unwell = |report: &&Report| is_timed(report.verdict) || report.verdict == Verdict::Unknown;
+    let titled = |report: &Report| match threads(report) {
+        text if text.is_empty() => text,
+        text => format!("\n{}: stacks\n{text}", title(&report.name, report.pid, None, None)),
+    };
+    reports
+        .take(if shows_all { usize::MAX } else { 1 })
+        .filter(|it| shows_all || is_unwell(it))
+        .map(titled)
+        .collect()
 }
 
 /// Where the threads of a living process are, as far as `style` asks for that.

@@ -18,7 +18,7 @@ use nix::sys::socket::{MsgFlags, recv, send};
 
 use super::protocol::{HelperRequest, Reply};
 use super::read::{begin, exists, parts};
-use super::{Part, Request, Snapshot};
+use super::{Details, Part, Request, Snapshot};
 use crate::shortage::Shortage;
 
 /// Some reads ignore even SIGKILL. With this many helpers stuck in them, a snapshot leaves out the reads that can
@@ -39,6 +39,7 @@ pub struct Inspector {
 /// The helper's latest report on a request.
 struct Progress {
     snapshot: Option<Snapshot>,
+    details: Details,
     pending: Vec<Part>,
 }
 
@@ -51,11 +52,25 @@ impl Inspector {
     /// Reads what can be read within `deadline`, and names the rest in [`Snapshot::unread`]. None means that the
     /// process is gone.
     pub fn snapshot(&mut self, request: &Request, deadline: Duration) -> Option<Snapshot> {
+        self.inspect(request, &[], deadline).map(|(snapshot, _)| snapshot)
+    }
+
+    /// Does the same, and gives the snapshot's details too. Those say which of `polled_paths` are locked.
+    pub fn inspect(
+        &mut self,
+        request: &Request,
+        polled_paths: &[String],
+        deadline: Duration,
+    ) -> Option<(Snapshot, Details)> {
         let end = Instant::now().checked_add(deadline);
         self.reap();
-        let mut progress = Progress { snapshot: Some(begin(request)), pending: parts(request.detail) };
+        let mut progress = Progress {
+            snapshot: Some(begin(request)),
+            details: Details::default(),
+            pending: parts(request.detail),
+        };
         let was_running = self.helper.is_some();
-        let mut outcome = self.ask(request, end, &mut progress);
+        let mut outcome = self.ask(request, polled_paths, end, &mut progress);
         // A helper ends with the thread that started it, so an earlier helper may have died. A new one then gets the
         // request.
         let unanswered = progress.pending.contains(&Part::Threads);
@@ -64,17 +79,23 @@ impl Inspector {
             && outcome.as_ref().is_err_and(|error| error.kind() != ErrorKind::TimedOut)
         {
             self.kill_helper();
-            outcome = self.ask(request, end, &mut progress);
+            outcome = self.ask(request, polled_paths, end, &mut progress);
         }
         let mut snapshot = progress.snapshot?;
         if let Err(error) = outcome {
             self.kill_helper();
             progress.pending.into_iter().for_each(|part| snapshot.lacks(part, (&error).into()));
         }
-        (!snapshot.threads.is_empty() || exists(request.pid)).then_some(snapshot)
+        (!snapshot.threads.is_empty() || exists(request.pid)).then_some((snapshot, progress.details))
     }
 
-    fn ask(&mut self, request: &Request, end: Option<Instant>, progress: &mut Progress) -> io::Result<()> {
+    fn ask(
+        &mut self,
+        request: &Request,
+        polled_paths: &[String],
+        end: Option<Instant>,
+        progress: &mut Progress,
+    ) -> io::Result<()> {
         let helper = match self.helper.take() {
             Some(helper) => helper,
             None => self.start().map_err(|error| {
@@ -85,14 +106,19 @@ impl Inspector {
         let helper = self.helper.insert(helper);
         let mut line = serde_json::to_vec(&HelperRequest {
             request,
+            polled_paths: polled_paths.to_vec(),
             skip_blocking_reads: self.killed.len() >= MAX_STUCK,
         })?;
         line.push(b'\n');
         helper.send(&line, end)?;
         while !progress.pending.is_empty() {
             *progress = match serde_json::from_slice(&helper.line(end)?)? {
-                Reply::Progress { snapshot, pending } => Progress { snapshot: Some(snapshot), pending },
-                Reply::Gone {} => Progress { snapshot: None, pending: Vec::new() },
+                Reply::Progress { snapshot, details, pending } => {
+                    Progress { snapshot: Some(snapshot), details: *details, pending }
+                }
+                Reply::Gone {} => {
+                    Progress { snapshot: None, details: Details::default(), pending: Vec::new() }
+                }
                 Reply::Failed { message } => return Err(io::Error::other(message)),
             };
         }

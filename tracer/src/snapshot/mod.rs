@@ -14,5 +14,6 @@ pub use cuspy_format::snapshot::*;
 pub use group::group;
 pub use inspector::Inspector;
 pub use protocol::{Request, Seen, serve};
+pub(crate) use read::children;
 pub use read::{running_threads, stoppable_threads};
 pub use render::{View, render};

@@ -8,7 +8,7 @@ use nix::sys::signal::Signal;
 use serde::{Deserialize, Serialize};
 
 use super::read::Reader;
-use super::{Detail, Part};
+use super::{Detail, Details, Part};
 
 /// What to read, with what the caller knows and `/proc` does not show.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
@@ -44,6 +44,8 @@ pub struct Seen {
 #[derive(Serialize, Deserialize)]
 pub(super) struct HelperRequest<R> {
     pub request: R,
+    /// The files to check for locks.
+    pub polled_paths: Vec<String>,
     /// Whether to stop before anything that touches the target's memory or files.
     pub skip_blocking_reads: bool,
 }
@@ -52,7 +54,7 @@ pub(super) struct HelperRequest<R> {
 #[serde(rename_all = "snake_case")]
 pub(super) enum Reply<S> {
     /// The snapshot so far, and the parts that are still to come. With none to come, it is the last reply.
-    Progress { snapshot: S, pending: Vec<Part> },
+    Progress { snapshot: S, details: Box<Details>, pending: Vec<Part> },
     /// There is no such process.
     Gone {},
     /// The helper cannot go on, for a reason of its own. The previous reply stands.
@@ -67,7 +69,7 @@ pub fn serve() -> io::Result<()> {
     let mut output = io::stdout().lock();
     for line in io::stdin().lock().lines() {
         let order: HelperRequest<Request> = serde_json::from_str(&line?)?;
-        reader.read(&order.request, order.skip_blocking_reads, &mut |reply| {
+        reader.read(&order, &mut |reply| {
             let mut line = serde_json::to_vec(&reply)?;
             line.push(b'\n');
             output.write_all(&line)?;

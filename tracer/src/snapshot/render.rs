@@ -3,6 +3,8 @@
 use std::borrow::Cow;
 use std::fmt::Write;
 
+use cuspy_analysis::libraries;
+
 use super::list;
 use super::{NativeFrame, Object, Origin, Part, Snapshot, Stack, StackFrame, State, Thread, WaitOn, group};
 use crate::text::clean;
@@ -11,7 +13,7 @@ use crate::units::count;
 /// A brief view begins no further group of threads once it has this many lines.
 const SCREEN_LINES: usize = 32;
 const BRIEF_FRAMES: usize = 8;
-const BRIEF_WIDTH: usize = 140;
+const BRIEF_WIDTH: usize = 100;
 
 /// How much to show.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -27,7 +29,7 @@ pub enum View {
 pub fn render(snapshot: &Snapshot, view: View) -> String {
     let mut page = Page { text: String::new(), view };
     let (helpers, mut groups): (Vec<_>, Vec<_>) =
-        group(&snapshot.threads).into_iter().partition(|group| group[0].is_idle_helper());
+        group(&snapshot.threads).into_iter().partition(|group| is_helper(group[0], snapshot));
     groups.sort_by_cached_key(|group| {
         let in_call = group[0].stack.as_ref().is_some_and(|stack| !stack.calls_in_flight().is_empty());
         let notable = in_call || group[0].state == State::Uninterruptible;
@@ -54,6 +56,29 @@ pub fn render(snapshot: &Snapshot, view: View) -> String {
     page.notes(snapshot);
     page.text.truncate(page.text.trim_end().len());
     page.text + "\n"
+}
+
+fn is_helper(thread: &Thread, snapshot: &Snapshot) -> bool {
+    let is_known = || thread.state != State::Uninterruptible && libraries::recognise(thread).is_background();
+    thread.is_idle_helper() || thread.tid != snapshot.pid && is_known()
+}
+
+/// `std::vector<…>::push_back`
+fn without_template_arguments(function: &str) -> String {
+    // An operator's name may have a bracket of its own.
+    if function.contains("operator") {
+        return function.into();
+    }
+    let (mut text, mut depth) = (String::new(), 0usize);
+    for character in function.chars() {
+        match (character, depth) {
+            ('<', 0) => text.push_str("<…>"),
+            (_, 0) => text.push(character),
+            _ => {}
+        }
+        depth = (depth + usize::from(character == '<')).saturating_sub(usize::from(character == '>'));
+    }
+    text
 }
 
 fn names(threads: &[&Thread]) -> String {
@@ -134,8 +159,12 @@ impl Page {
             return format!("{frame:#}");
         }
         // A frame of the C library is shown with its module. A file and line would hide that it is the C library's.
-        let text = match frame.native().filter(|_| frame.origin() == Origin::System) {
-            Some(native) => StackFrame::Native(NativeFrame { file: None, ..native.clone() }).to_string(),
+        let text = match frame.native() {
+            Some(native) => {
+                let file = native.file.clone().filter(|_| frame.origin() != Origin::System);
+                let function = native.function.as_deref().map(without_template_arguments);
+                StackFrame::Native(NativeFrame { file, function, ..native.clone() }).to_string()
+            }
             None => frame.to_string(),
         };
         text.char_indices()

@@ -95,7 +95,7 @@ impl<R: Read> Cursor<R> {
     #[inline]
     fn advance(&mut self) -> Result<(), Error> {
         if let Some(event) = &self.next {
-            self.timeline.apply(event);
+            self.timeline.apply_with(event, self.reader.addition());
             self.reader.check(&self.timeline)?;
             if matches!(event.kind, Kind::Tick) {
                 self.at_tick = true;

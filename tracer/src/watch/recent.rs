@@ -8,7 +8,7 @@ use std::io::{self, Read, Write};
 use std::sync::Arc;
 use std::sync::mpsc::{self, Receiver, Sender};
 
-use crate::event::{Ending, Event, Fact, Header, Nanos};
+use crate::event::{Addition, Ending, Event, Fact, Header, Nanos};
 use crate::file::{Reader, Writer};
 use crate::timeline::Timeline;
 use crate::units::SECOND;
@@ -98,9 +98,15 @@ impl Recent {
     /// Adds the next event. Every event of the capture must be added, from the first.
     #[inline]
     pub fn push(&mut self, event: &Event) -> io::Result<()> {
+        self.push_with(event, None)
+    }
+
+    /// Does the same, and keeps what the event carries.
+    #[inline]
+    pub fn push_with(&mut self, event: &Event, addition: Option<&Addition>) -> io::Result<()> {
         self.now = self.now.max(event.time);
         self.has_ended |= matches!(event.as_fact(), Some(Fact::End(_)));
-        self.writer.write(event)?;
+        self.writer.write_with(event, addition)?;
         self.collect()
     }
 
@@ -155,7 +161,7 @@ impl Recent {
             let mut reader = Reader::new(self.opening.chain(&chunk[..])).map_err(io::Error::other)?;
             while let Some(event) = reader.next_event().map_err(io::Error::other)? {
                 if !matches!(event.as_fact(), Some(Fact::End(_))) {
-                    earlier.apply(&event);
+                    earlier.apply_with(&event, reader.addition());
                 }
             }
         }

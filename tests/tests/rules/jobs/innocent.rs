@@ -34,7 +34,7 @@ fn workers_that_share_their_tasks_rank_are_all_kept() {
     let mut ranks = JobScript::new(2, Origin::Attached);
     ranks.0.append(&mut JobScript::new(2, Origin::Attached).0);
     ranks.watch(25, |at| match at {
-        3 => &["/app load", "/app main"],
+        3 => &["libc.so.6 pause", "/app load", "/app main"],
         _ => &["libcuda.so.1 cuStreamSynchronize", "/app step", "/app main"],
     });
     let job = ranks.is(Blocked, "rank-absent", &[], &["load"]);

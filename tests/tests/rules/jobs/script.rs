@@ -9,7 +9,7 @@ use cuspy::diagnose::{Diagnosis, DiagnosisBuilder, Job, Verdict};
 use cuspy::event::{Event, Fact, Kind, Nanos};
 use cuspy::job;
 use cuspy::output::verdict::{Style, render_with};
-use cuspy::snapshot::{self, Identity, Snapshot, State, Thread};
+use cuspy::snapshot::{self, Identity, Snapshot, State, Wait, WaitOn};
 use cuspy::units::SECOND;
 pub use cuspy_analysis::timeline::script::{FLOAT, STREAM};
 use cuspy_analysis::timeline::script::{PID, Script};
@@ -96,7 +96,12 @@ impl JobScript {
     ) -> &mut Self {
         for _ in 0..seconds {
             self.pass(1).each(|rank, script| {
-                let thread = Thread { state: State::Running, ..snapshot::fixtures::thread(PID, stack(rank)) };
+                let mut thread = snapshot::fixtures::thread(PID, stack(rank));
+                if stack(rank)[0] == "libc.so.6 pause" {
+                    thread.wait = Some(Wait { on: WaitOn::Signal, ..Wait::default() });
+                } else {
+                    (thread.state, thread.user_ns) = (State::Running, script.timeline.now);
+                }
                 let proxy =
                     snapshot::fixtures::thread(PID + 1, &["libc.so.6 poll", "libnccl.so.2", "libc.so.6"]);
                 let threads = [thread].into_iter().chain(has_proxy.then_some(proxy)).collect();

@@ -87,7 +87,7 @@ fn an_id_that_is_used_twice_is_not_compared() {
 #[test]
 fn after_a_late_attach_stacks_find_the_odd_rank() {
     let mut ranks = attached(4);
-    ranks.watch(25, |rank| if rank == 2 { &["/app load", "/app main"] } else { IN_STEP });
+    ranks.watch(25, |rank| if rank == 2 { &["libc.so.6 pause", "/app load", "/app main"] } else { IN_STEP });
     assert_eq!(ranks.is(Blocked, "rank-absent", &[2], &["load"]).finding.confidence, Confidence::Likely);
 
     let mut ranks = attached(4);
@@ -152,8 +152,40 @@ fn an_absence_is_proven_only_once_snapshots_show_no_work_on_the_host() {
     let mut ranks = JobScript::training(3);
     let job = ranks.step_without(2).pass(30).is(Blocked, "rank-absent", &[2], &["too few snapshots"]);
     assert_eq!(job.finding.confidence, Confidence::Possible);
-    ranks.watch(15, |rank| if rank == 2 { &["/app spin"] } else { IN_STEP });
-    assert_eq!(ranks.is(Blocked, "rank-absent", &[2], &["spin"]).finding.confidence, Confidence::Proven);
+    ranks.watch(15, |rank| if rank == 2 { &["libc.so.6 pause", "/app rest"] } else { IN_STEP });
+    assert_eq!(ranks.is(Blocked, "rank-absent", &[2], &["rest"]).finding.confidence, Confidence::Proven);
+}
+
+#[test]
+fn a_rank_that_runs_in_one_place_may_be_computing() {
+    let mut ranks = JobScript::training(3);
+    ranks.step_without(2).watch(25, |rank| if rank == 2 { &["/app solve"] } else { IN_STEP });
+    ranks.is(Unknown, "rank-absent", &[2], &["solve", "may be computing alone"]);
+}
+
+#[test]
+fn a_rank_in_a_barrier_on_the_host_has_not_arrived_at_the_others_collective() {
+    let mut ranks = JobScript::training(3);
+    ranks
+        .step_without(0)
+        .watch(25, |rank| if rank == 0 { &["libmpi.so.40 PMPI_Barrier", "/app save"] } else { IN_STEP });
+    ranks.is(Blocked, "rank-absent", &[0], &["in MPI_Barrier", "never arrived at ncclAllReduce #4"]);
+}
+
+#[test]
+fn ranks_that_wait_in_mpi_are_grouped_by_their_operation() {
+    let mut ranks = JobScript::new(4, Origin::Launched);
+    let stack = |rank| match rank {
+        1 => &["libmpi.so.40 PMPI_Barrier", "/app save"][..],
+        _ => &["libmpi.so.40 PMPI_Allreduce", "/app step"],
+    };
+    ranks.watch_as(25, false, stack);
+    ranks.is(
+        Blocked,
+        "rank-elsewhere",
+        &[1],
+        &["rank 1 waits in MPI_Barrier, and the others in MPI_Allreduce"],
+    );
 }
 
 #[test]

@@ -3,6 +3,12 @@
 use crate::loader;
 
 macro_rules! causes {
+    ($($first:ident = $first_id:literal,)* ; $($name:ident = $id:literal,)*) => {
+        /// The causes of the first release. [`Cause::ALL`] has the later ones too.
+        pub const CAUSES: [&str; 56] = [$($first_id),*];
+
+        causes!($($first = $first_id,)* $($name = $id,)*);
+    };
     ($($name:ident = $id:literal,)*) => {
         /// Why a process or a job is in its state. Each cause has a section in docs/causes.md.
         #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -11,10 +17,10 @@ macro_rules! causes {
             $(#[doc = concat!("`", $id, "`")] $name,)*
         }
 
-        /// Every `cause` that a finding can have. They are never renamed, and each has a section in docs/causes.md.
-        pub const CAUSES: [&str; 56] = [$($id),*];
-
         impl Cause {
+            /// Every cause that a finding can have.
+            pub const ALL: &[Cause] = &[$(Cause::$name),*];
+
             /// The cause's name in reports, which never changes.
             pub fn id(self) -> &'static str {
                 match self {
@@ -90,6 +96,12 @@ causes! {
     WaitingForInput = "waiting-for-input",
     WaitsForProcess = "waits-for-process",
     WaitsForRank = "waits-for-rank",
+    ;
+    CannotExit = "cannot-exit",
+    CpuStarved = "cpu-starved",
+    DebuggerPrompt = "debugger-prompt",
+    NcclError = "nccl-error",
+    ProducerDied = "producer-died",
 }
 
 impl Cause {

@@ -5,7 +5,7 @@ use cuspy_format::loader::Search;
 use cuspy_format::snapshot::{self, Peer, WaitOn};
 use cuspy_format::{Instant, Pid, Tid};
 
-use super::model::{CallName, Chain, Load, Progress, ThreadName};
+use super::model::{Blocker, CallName, Chain, Load, Progress, ThreadName};
 use super::{Cause, Conclusion, Confidence, ExitStatus, Verdict};
 use crate::loader::Fault;
 use crate::timeline::{
@@ -35,6 +35,37 @@ pub enum Reason<'a> {
         threads: usize,
         is_exact: bool,
     },
+    /// A cycle in which `writer` waits for room in a pipe that `reader` does not read.
+    FullPipe {
+        writer: ThreadName,
+        reader: ThreadName,
+    },
+    /// A cycle in which each process waits for another's message or end.
+    SilentPeers,
+    Starved(ThreadName),
+    AtDebugger,
+    /// Nobody is left who could end the wait.
+    EndlessWait {
+        wait: String,
+        lack: Lack,
+    },
+    ProducerDied {
+        wait: String,
+        child: Peer,
+        exit: ExitStatus,
+    },
+    /// The main thread has ended, perhaps by an `exception`, and `holdout` has not.
+    CannotExit {
+        holdout: Option<ThreadName>,
+        exception: Option<&'a str>,
+    },
+    OpenMpAfterFork,
+    /// The process's parent has failed, and the process holds the memory itself.
+    Abandoned {
+        parent: Peer,
+        exit: ExitStatus,
+    },
+    NcclFailed(ErrorCount<'a>),
     CallbackDeadlock {
         needs_gil: bool,
     },
@@ -86,7 +117,7 @@ pub enum Reason<'a> {
         is_traced: bool,
     },
     CollectiveWait {
-        call: CallName,
+        call: Blocker,
         stage: CollectiveStage,
     },
     HiddenSync(HiddenSync),
@@ -126,7 +157,12 @@ pub enum Reason<'a> {
     AwaitsInput,
     OtherThreadAwaitsInput,
     SleepsAfterWork,
+    AwaitsTask,
     HostSpin,
+    /// The thread runs without progress. It `polls`, or else computes or loops.
+    RunsInPlace {
+        polls: bool,
+    },
     /// There is a stall, and snapshots have yet to explain it.
     AwaitsEvidence,
     Refused {
@@ -224,6 +260,10 @@ pub enum Evidence<'a> {
     Search(&'a Search),
     FailedLoads,
     FailedOpens,
+    /// The threads that were passed over because they cannot end a wait.
+    Helpers,
+    /// The free and the total bytes of `/dev/shm`.
+    SharedMemory(u64, u64),
 }
 
 /// Why a finding is less sure than it could be.
@@ -239,6 +279,20 @@ pub enum Doubt {
     MaySetEvent(Progress),
     ParentMayBeJob,
     ChainTooLong,
+    /// The child uses a CPU, and nothing shows whether it works or spins.
+    BusyChild(Pid),
+    /// The thread was in the same operation at every snapshot, and was not asleep all the while.
+    MayRepeat,
+}
+
+/// Why nobody can end a wait.
+pub enum Lack {
+    /// The lock's owner is no thread of the process.
+    Owner,
+    /// The process has no other thread, except helpers.
+    Threads,
+    /// Every thread and process that could is waiting too.
+    AllWait,
 }
 
 /// The work that has faulted on the device.
@@ -284,6 +338,8 @@ pub enum Lead {
     Thread(ThreadName),
     /// A thread that runs, and stays in one place.
     RunningThread(ThreadName),
+    /// A thread that has the means to end the wait, and may or may not be meant to.
+    Candidate(ThreadName),
     MpsDaemon,
     None,
 }
@@ -292,7 +348,10 @@ pub enum Lead {
 pub enum WaitObject<'a> {
     Time,
     Child(ThreadName),
-    PythonLock,
+    /// A wait in the program's own terms.
+    Named(String),
+    /// A file lock that the thread tries between sleeps.
+    PolledLock,
     Gil,
     Kernel(&'a WaitOn),
 }
@@ -302,6 +361,8 @@ pub enum CollectiveStage {
     Joining,
     Operation,
     Leaving,
+    /// An operation of Gloo, MPI or a store.
+    OnHost,
     /// NCCL is involved, and the operation was not seen.
     Unseen,
 }

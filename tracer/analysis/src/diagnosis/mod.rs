@@ -3,7 +3,8 @@
 //! The results are values, and `cuspy` puts them into words. The work has four steps:
 //!
 //! 1. The `model` reconciles one process's calls and snapshots. It says what each thread is for, what the thread
-//!    waits for, and whether the process makes progress. What is known about particular libraries is in `libraries`.
+//!    waits for, and whether the process makes progress. What is known about particular libraries is in the
+//!    crate's `libraries`.
 //! 2. The `rules` ask the model, and the first rule that applies gives the process's verdict.
 //! 3. The `job` rules compare the ranks of each job, and revise the verdicts of culprits and victims.
 //! 4. A [`DiagnosisBuilder`] runs those steps over one trace or many.
@@ -17,7 +18,6 @@ mod exit;
 pub mod finding;
 #[doc(hidden)]
 pub mod job;
-mod libraries;
 #[doc(hidden)]
 pub mod model;
 mod rules;

@@ -142,6 +142,7 @@ impl Checkpointed for Timeline {
             // These last only from one event to the next.
             last_caller: _,
             ended: _,
+            addition: _,
             assembler: _,
         } = self;
         let summed =
@@ -246,6 +247,7 @@ impl Checkpointed for Process {
             struggle,
             troubles,
             observed,
+            surroundings,
             setup,
             failed_loads,
             failed_opens,
@@ -280,6 +282,7 @@ impl Checkpointed for Process {
             struggle: struggle.clone(),
             troubles: troubles.save(),
             observed: observed.save(),
+            surroundings: surroundings.clone(),
             setup: setup.clone(),
             failed_loads: failed_loads.clone(),
             failed_opens: failed_opens.clone(),
@@ -317,6 +320,7 @@ impl Checkpointed for Process {
             struggle,
             troubles,
             observed,
+            surroundings,
             setup,
             failed_loads,
             failed_opens,
@@ -351,6 +355,7 @@ impl Checkpointed for Process {
             struggle,
             troubles: CallErrors::restore(troubles),
             observed: SnapshotHistory::restore(observed),
+            surroundings,
             setup,
             failed_loads,
             failed_opens,

@@ -93,7 +93,10 @@ impl Process {
                 let pending = || self.streams.pending(Wanted::EVERYTHING).work.into_iter().cloned().collect();
                 self.troubles.fatal.get_or_insert_with(|| (call.clone(), pending()));
             }
-            _ if results::means_no_driver(result) && (!self.has_initialised || function.op == Op::Init) => {
+            _ if function.op == Op::Init
+                || !self.has_initialised
+                    && (function.op == Op::CountDevices || results::means_no_driver(result)) =>
+            {
                 self.troubles.no_driver.get_or_insert_with(|| call.clone());
             }
             Op::Free(kind) if result == results::INVALID_VALUE => {

@@ -89,7 +89,7 @@ impl Timeline {
                 _ => {
                     process.collectives.halve();
                     if process.exit.is_some() {
-                        process.observed = Default::default();
+                        (process.observed, process.surroundings) = Default::default();
                     }
                 }
             }

@@ -21,9 +21,11 @@ mod process;
 #[doc(hidden)]
 pub mod script;
 mod snapshots;
+mod surroundings;
 #[cfg(test)]
 mod tests;
 mod thread;
+mod thread_history;
 mod work;
 
 use std::collections::{BTreeSet, VecDeque};
@@ -31,7 +33,7 @@ use std::collections::{BTreeSet, VecDeque};
 use cuspy_format::Pid;
 use cuspy_format::catalogue::Api;
 use cuspy_format::checkpoint::Assembler;
-use cuspy_format::event::{Ending, Event, Fact, Header, Kind, Nanos};
+use cuspy_format::event::{Addition, Ending, Event, Fact, Header, Kind, Nanos};
 use cuspy_format::gpu::GpuSample;
 use cuspy_format::recording::{Backend, Blindness, Origin};
 use indexmap::IndexMap;
@@ -40,7 +42,7 @@ use rustc_hash::FxBuildHasher;
 pub use collectives::{Collectives, Communicator};
 pub use cuspy_format::checkpoint::{
     BlindSpot, Call, Exit, FailedAllocation, Holding, Lane, Library, MemoryPressure, Operation,
-    OperationArgs, OperationRef, Outcome, PathCheck, Scope,
+    OperationArgs, OperationRef, Outcome, PathCheck, Scope, Surroundings,
 };
 pub use dictionary::{Dictionary, Name};
 pub use errors::{CallErrors, Poll};
@@ -48,8 +50,9 @@ pub use ledger::{Block, Ledger};
 pub use limits::Limit;
 pub use opencl::OpenCl;
 pub use process::Process;
-pub use snapshots::{SnapshotHistory, ThreadHistory};
+pub use snapshots::SnapshotHistory;
 pub use thread::{Frame, Thread};
+pub use thread_history::ThreadHistory;
 pub use work::queues::StreamId;
 pub use work::{Outstanding, Streams, Wanted, Work};
 
@@ -91,6 +94,8 @@ pub struct Timeline {
     displaced: VecDeque<Box<Process>>,
     /// The calls that the last event ended.
     ended: Vec<Call>,
+    /// What the last fact carried.
+    addition: Option<Addition>,
     /// The parts of a checkpoint that have come so far.
     assembler: Assembler,
     limits_reached: BTreeSet<Limit>,
@@ -138,13 +143,25 @@ impl Timeline {
     /// Moves on by one event. No sequence of events is an error: what does not fit is passed over.
     #[inline]
     pub fn apply(&mut self, event: &Event) {
+        self.apply_with(event, None);
+    }
+
+    /// What the last fact carried, for a listener that stores the events.
+    #[inline]
+    pub fn addition(&self) -> Option<&Addition> {
+        self.addition.as_ref()
+    }
+
+    /// Moves on by one event, with what that event carries.
+    #[inline]
+    pub fn apply_with(&mut self, event: &Event, addition: Option<&Addition>) {
         self.ended.clear();
         self.now = self.now.max(event.time);
         let (function, is_entry) = match &event.kind {
             Kind::Enter { function, .. } => (*function, true),
             Kind::Return { function, .. } | Kind::Abandon { function } => (*function, false),
             Kind::Tick => return,
-            Kind::Fact(fact) => return self.learn(event, fact),
+            Kind::Fact(fact) => return self.learn(event, fact, addition),
         };
         if let Some(function) = self.dictionary.find_function(function) {
             self.calls += u64::from(is_entry);
@@ -163,8 +180,9 @@ impl Timeline {
         }
     }
 
-    fn learn(&mut self, event: &Event, fact: &Fact) {
+    fn learn(&mut self, event: &Event, fact: &Fact, addition: Option<&Addition>) {
         let Event { time, pid, .. } = *event;
+        self.addition = addition.cloned();
         match fact {
             Fact::Function(_) | Fact::Name { .. } | Fact::Site { .. } => self.dictionary.define(fact),
             Fact::Expired { names, sites } => self.dictionary.forget(names, sites),
@@ -200,8 +218,9 @@ impl Timeline {
                 }
                 let Some(process) = self.processes.get_mut(&pid) else { return };
                 let was_alive = process.exit.is_none();
-                process.learn(event, fact, &mut self.ended);
+                process.learn(event, fact, addition, &mut self.ended);
                 if was_alive && process.exit.is_some() {
+                    self.tell_relatives(pid);
                     self.retire(pid);
                 }
             }
@@ -230,7 +249,9 @@ impl Timeline {
         if self.header.roots.contains(&pid) {
             return;
         }
-        if !process.has_called && process.failed_loads.is_empty() {
+        // A rank may fail before its first call, and a rank's wrappers and helpers have not loaded CUDA.
+        let is_failed_rank = process.rank().is_some() && process.has_api() && process.has_failed();
+        if !process.has_called && process.failed_loads.is_empty() && !is_failed_rank {
             self.processes.swap_remove(&pid);
             return;
         }

@@ -2,9 +2,10 @@
 
 use std::mem::replace;
 
+use cuspy_format::Instant;
 use cuspy_format::catalogue::{Api, Op, Role};
 use cuspy_format::checkpoint::{Exit, Library};
-use cuspy_format::rank::Rank;
+use cuspy_format::rank::{Rank, is_rank_variable};
 use cuspy_format::recording::{Blindness, Origin};
 use rustc_hash::FxHashMap;
 
@@ -12,11 +13,12 @@ use super::blind;
 use super::contexts::Contexts;
 use super::effects::{does_the_same, launches};
 use super::thread::Marks;
+use super::thread_history::Reading;
 use super::{
     BlindSpot, Call, CallErrors, Collectives, Dictionary, Frame, Ledger, MemoryPressure, OpenCl, Outcome,
-    SnapshotHistory, Streams, Thread,
+    SnapshotHistory, Streams, Surroundings, Thread,
 };
-use cuspy_format::event::{Event, Fact, Function, Kind, Nanos};
+use cuspy_format::event::{Addition, Event, Fact, Function, Kind, Nanos};
 use cuspy_format::loader::{Search, Setup};
 use cuspy_format::snapshot::Identity;
 
@@ -92,6 +94,8 @@ pub struct Process {
 
     /// What snapshots have shown.
     pub observed: SnapshotHistory,
+    /// What else is known of it, and of the processes around it.
+    pub surroundings: Surroundings,
     /// The driver installation, as it sees that.
     pub setup: Option<Setup>,
     /// The GPU libraries that it failed to load, each with when it first did.
@@ -134,6 +138,7 @@ impl Process {
             struggle: MemoryPressure::default(),
             troubles: CallErrors::default(),
             observed: SnapshotHistory::default(),
+            surroundings: Surroundings::default(),
             setup: None,
             failed_loads: Vec::new(),
             failed_opens: Vec::new(),
@@ -273,10 +278,23 @@ impl Process {
         self.collectives.doubt_everything();
     }
 
-    pub(super) fn learn(&mut self, event: &Event, fact: &Fact, ended: &mut Vec<Call>) {
+    pub(super) fn learn(
+        &mut self,
+        event: &Event,
+        fact: &Fact,
+        addition: Option<&Addition>,
+        ended: &mut Vec<Call>,
+    ) {
         let Event { time, pid, tid, .. } = *event;
         match fact {
-            Fact::Identity(identity) => self.identity = identity.clone(),
+            Fact::Identity(identity) => {
+                let earlier = replace(&mut self.identity, identity.clone());
+                // A process that has set its title has overwritten the variables that it started with.
+                if identity.env.is_empty() && identity.cmdline.len() == 1 && identity.exe == earlier.exe {
+                    self.identity.env = earlier.env;
+                    self.identity.env.retain(|name, _| is_rank_variable(name));
+                }
+            }
             Fact::Execed => {
                 self.close_calls(time, Outcome::Unfinished, ended);
                 let old = replace(self, Process::new(pid, time, self.origin));
@@ -348,7 +366,14 @@ impl Process {
             // A snapshot that overlaps the process's death would replace the last one that shows its threads.
             Fact::Snapshot { .. } if self.exit.is_some() && self.observed.latest.is_some() => {}
             Fact::Snapshot { snapshot, unstoppable, refused } => {
-                self.observed.add(snapshot, unstoppable, refused.as_ref());
+                let details =
+                    if let Some(Addition::Details(details)) = addition { Some(details) } else { None };
+                if !snapshot.threads.is_empty() {
+                    self.add_details(Instant(snapshot.time_ns), details);
+                }
+                let has_worked = self.last_activity > self.observed.latest.as_ref().map(|it| it.time_ns);
+                let reading = Reading { details: details.map(|it| &**it), has_worked };
+                self.observed.add(snapshot, reading, unstoppable, refused.as_ref());
                 for seen in &snapshot.threads {
                     self.threads.entry(seen.tid).and_modify(|thread| thread.name.clone_from(&seen.name));
                 }

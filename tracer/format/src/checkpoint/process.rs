@@ -7,7 +7,8 @@ use std::collections::BTreeMap;
 use serde::{Deserialize, Serialize};
 
 use super::{
-    CallErrors, Collectives, Contexts, Ledger, MemoryPressure, OpenCl, SnapshotHistory, Streams, Thread,
+    CallErrors, Collectives, Contexts, Ledger, MemoryPressure, OpenCl, SnapshotHistory, Streams,
+    Surroundings, Thread,
 };
 use crate::catalogue::Api;
 use crate::event::Nanos;
@@ -112,6 +113,7 @@ pub struct Process {
     pub struggle: MemoryPressure,
     pub troubles: CallErrors,
     pub observed: SnapshotHistory,
+    pub surroundings: Surroundings,
     pub setup: Option<Setup>,
     pub failed_loads: Vec<(Nanos, Search)>,
     pub failed_opens: Vec<String>,

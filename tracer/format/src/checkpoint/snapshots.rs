@@ -7,9 +7,11 @@ use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
+use super::Exit;
 use crate::event::Nanos;
 use crate::recording::Refusal;
-use crate::snapshot::Snapshot;
+use crate::snapshot::{Details, Peer, Snapshot};
+use crate::{Instant, Pid};
 
 #[derive(Debug, Default, Serialize, Deserialize)]
 #[serde(default)]
@@ -28,6 +30,39 @@ pub struct ThreadHistory {
     /// This and `stacks` are hashes, of frames' addresses and lines.
     pub call_place: Option<u64>,
     pub stacks: Vec<u64>,
+    /// A hash of the program's own lines, and since when every snapshot has shown those.
+    pub own_place: Option<(u64, Nanos)>,
+    pub last_yield: Option<Nanos>,
+    pub counters: Counters,
+    pub run_began: Option<Counters>,
+}
+
+/// The scheduler's sums for one thread, or what they have grown by.
+#[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Counters {
+    pub time: Nanos,
+    pub cpu: Nanos,
+    /// The part of `cpu` that was spent in the kernel.
+    pub system: Nanos,
+    /// The time spent waiting for a CPU.
+    pub delay: Option<Nanos>,
+    pub sleeps: u64,
+}
+
+/// What is known of a process besides its calls and its snapshots, mostly about the processes around it.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[serde(default)]
+#[non_exhaustive]
+pub struct Surroundings {
+    /// What was read along with the latest snapshot.
+    pub details: Option<Arc<Details>>,
+    /// When each process of [`Details::peer_bytes`] was last seen to move a fair amount of data.
+    pub active_peers: Vec<(Pid, Instant)>,
+    /// The latest children that were killed or exited with an error, oldest first.
+    pub failed_children: Vec<(Peer, Exit)>,
+    /// The parent, if it ended like that.
+    pub failed_parent: Option<(Peer, Exit)>,
 }
 
 /// A file that a thread keeps looking for.

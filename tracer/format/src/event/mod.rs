@@ -3,7 +3,10 @@
 mod fact;
 mod header;
 
+use std::sync::Arc;
+
 use crate::catalogue::Args;
+use crate::snapshot::Details;
 use serde::{Deserialize, Serialize};
 
 pub use fact::{Ending, Fact, Function};
@@ -73,6 +76,15 @@ pub enum Kind {
     Tick,
     /// Anything rarer.
     Fact(Box<Fact>),
+}
+
+/// What a fact carries beyond the closed types above. It is passed beside its event, and a program that leaves it out
+/// still has the event.
+#[derive(Clone, Debug, PartialEq)]
+#[non_exhaustive]
+pub enum Addition {
+    /// Belongs to a [`Fact::Snapshot`].
+    Details(Arc<Details>),
 }
 
 impl Event {

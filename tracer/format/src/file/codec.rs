@@ -3,8 +3,9 @@
 use crate::catalogue::Args;
 
 use super::shape;
+use super::stored_fact::StoredFact;
 use super::unknown::{FactReader, Unknown};
-use crate::event::{Event, Fact, FunctionId, Kind, NameId, Nanos, SiteId};
+use crate::event::{Addition, Event, Fact, FunctionId, Kind, NameId, Nanos, SiteId};
 
 const KIND: u8 = 0b111;
 const ENTER: u8 = 0;
@@ -109,7 +110,7 @@ impl Codec {
     }
 
     /// False if the event passes a limit, so that no reader would take it.
-    pub fn encode(&mut self, event: &Event, out: &mut Vec<u8>) -> bool {
+    pub fn encode(&mut self, event: &Event, addition: Option<&Addition>, out: &mut Vec<u8>) -> bool {
         let none = Args::default();
         let (kind, function, args, id, unusual) = match &event.kind {
             Kind::Enter { function, args, name, returns } => {
@@ -144,7 +145,8 @@ impl Codec {
         match &event.kind {
             Kind::Return { result, .. } if unusual => put(out, (*result as u32).into()),
             Kind::Fact(fact) => {
-                let json = serde_json::to_vec(fact).expect("facts have only strings as keys");
+                let json =
+                    serde_json::to_vec(&StoredFact(fact, addition)).expect("facts have only strings as keys");
                 put(out, json.len() as u64);
                 out.extend(&json);
                 if shape::check(&json).is_err() || !has_possible_times(fact) {

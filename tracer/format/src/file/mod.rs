@@ -6,6 +6,7 @@ mod codec;
 mod later_tests;
 mod reader;
 mod shape;
+mod stored_fact;
 #[cfg(test)]
 mod tests;
 pub(crate) mod unknown;

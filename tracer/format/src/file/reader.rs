@@ -5,7 +5,7 @@ use std::io::{self, Read};
 use super::chunk::Chunks;
 use super::codec::{Codec, Decoded};
 use super::{Error, MAGIC, Skipped, VERSION, shape, unknown};
-use crate::event::{Ending, Event, Fact, Header, Nanos};
+use crate::event::{Addition, Ending, Event, Fact, Header, Nanos};
 
 /// Reads the events of a trace. The last is always [`Fact::End`], and damage shows as [`Fact::Damaged`].
 pub struct Reader<R> {
@@ -80,6 +80,12 @@ impl<R: Read> Reader<R> {
     #[inline]
     pub fn unpacked_bytes(&self) -> u64 {
         self.before + self.position as u64
+    }
+
+    /// What the last fact that was read carries. Pass it on with each event, as to `Timeline::apply_with`.
+    #[inline]
+    pub fn addition(&self) -> Option<&Addition> {
+        self.codec.facts.addition.as_ref()
     }
 
     /// The next event, or none after the end.

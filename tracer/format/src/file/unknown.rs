@@ -11,8 +11,9 @@ use serde::de::{DeserializeOwned, IgnoredAny};
 use serde::{Deserialize, Deserializer, Serialize};
 use serde_json::{Value, json};
 
+use super::stored_fact::{self, StoredFact};
 use crate::catalogue::{Api, Args, Op, Role};
-use crate::event::{Ending, Event, Fact, FunctionId, Header, Kind, Subject};
+use crate::event::{Addition, Ending, Event, Fact, FunctionId, Header, Kind, Subject};
 use crate::recording::{Backend, Blindness, Calls, Origin};
 use crate::text::clean;
 
@@ -186,6 +187,8 @@ struct PartlyKnown {
 #[derive(Default)]
 pub(super) struct FactReader {
     pub skipped: Skipped,
+    /// What the last fact carried.
+    pub addition: Option<Addition>,
     functions: FxHashMap<FunctionId, PartlyKnown>,
     /// The processes that have been given a blind spot for such a call.
     blinded: FxHashSet<u32>,
@@ -196,9 +199,13 @@ impl FactReader {
     /// The fact in `json`, [`Fact::Damaged`] if that is unreadable and matters, or none if it is skipped.
     pub fn read(&mut self, json: &[u8]) -> Option<Fact> {
         // Nearly every fact is written back byte for byte, which proves that none of it was skipped.
-        if let Ok(fact) = serde_json::from_slice::<Fact>(json) {
+        self.addition = None;
+        if let Some((fact, addition)) = stored_fact::parse(json) {
             self.written_back.clear();
-            if serde_json::to_writer(&mut self.written_back, &fact).is_ok() && self.written_back == json {
+            let written =
+                serde_json::to_writer(&mut self.written_back, &StoredFact(&fact, addition.as_ref()));
+            if written.is_ok() && self.written_back == json {
+                self.addition = addition;
                 return Some(fact);
             }
         }
@@ -211,7 +218,8 @@ impl FactReader {
         };
         match Fact::deserialize(self.with_known_values(name, stored.clone())) {
             Ok(fact) => {
-                self.skipped.note_differences("", &stored, &json!(fact));
+                self.addition = stored_fact::addition(&stored);
+                self.skipped.note_differences("", &stored, &json!(StoredFact(&fact, self.addition.as_ref())));
                 Some(fact)
             }
             Err(_) if ESSENTIAL_FACTS.contains(&name.as_str()) => Some(damage),

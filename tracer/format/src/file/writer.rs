@@ -6,7 +6,7 @@ use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::codec::{Codec, MAX_TIME};
 use super::{MAGIC, VERSION, chunk, shape};
-use crate::event::{Event, Fact, Function, FunctionId, Header, Kind, Nanos};
+use crate::event::{Addition, Event, Fact, Function, FunctionId, Header, Kind, Nanos};
 
 /// A chunk is written once it holds this much...
 const CHUNK_TARGET: usize = 1 << 20;
@@ -45,6 +45,11 @@ impl<W: Write> Writer<W> {
 
     /// Adds an event. [`Fact::End`] completes the file. An event that no reader would take is written as [`Fact::Lost`].
     pub fn write(&mut self, event: &Event) -> io::Result<()> {
+        self.write_with(event, None)
+    }
+
+    /// Does the same, and stores `addition` if it belongs to such an event.
+    pub fn write_with(&mut self, event: &Event, addition: Option<&Addition>) -> io::Result<()> {
         if self.chunk.is_empty() {
             self.chunk_began = event.time;
         }
@@ -56,7 +61,7 @@ impl<W: Write> Writer<W> {
                 {
                     let fact = Fact::Function(function.clone());
                     let definition = Event::fact(event.time, event.pid, event.tid, fact);
-                    is_readable = self.codec.encode(&definition, &mut self.chunk);
+                    is_readable = self.codec.encode(&definition, None, &mut self.chunk);
                 }
             }
             Kind::Tick => due = event.time.saturating_sub(self.chunk_began) >= CHUNK_AGE,
@@ -69,7 +74,10 @@ impl<W: Write> Writer<W> {
                 _ => {}
             },
         }
-        if !is_readable || !self.codec.encode(event, &mut self.chunk) || self.chunk.len() > chunk::MAX_LEN {
+        if !is_readable
+            || !self.codec.encode(event, addition, &mut self.chunk)
+            || self.chunk.len() > chunk::MAX_LEN
+        {
             // No reader would take it. What came before it is kept, and the gap is marked.
             self.chunk.truncate(before);
             self.flush()?;

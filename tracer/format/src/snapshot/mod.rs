@@ -1,9 +1,10 @@
 //! What a snapshot holds. Diagnosis is a pure function of these values.
 //!
-//! Traces store them as JSON: add fields and variants freely, and never rename or remove one. Process and thread
-//! ids are those of cuspy's own PID namespace unless a field says otherwise. Counters are cumulative.
+//! Traces store them as JSON, so nothing is ever renamed or removed. What is new goes into [`Details`]. Process and
+//! thread ids are those of cuspy's own PID namespace unless a field says otherwise. Counters are cumulative.
 
 mod calls;
+mod details;
 mod display;
 #[doc(hidden)]
 pub mod fixtures;
@@ -23,6 +24,7 @@ use crate::file::unknown::or_default;
 use crate::is_default;
 
 pub use calls::InFlight;
+pub use details::{Details, LockedFile, PythonObject, ThreadDetails};
 #[doc(hidden)]
 pub use display::list;
 pub use origin::{Origin, is_gpu_library, is_python};

@@ -24,7 +24,7 @@ pub use replay::Replay;
 pub use report::Report;
 pub use top::Top;
 pub use watch::Watch;
-pub use why::Why;
+pub use why::{ExitStatus, Why};
 
 /// Traces CUDA calls, and says where a process blocks and why
 #[derive(Parser)]

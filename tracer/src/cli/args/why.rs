@@ -2,7 +2,7 @@
 
 use std::path::PathBuf;
 
-use clap::Args;
+use clap::{Args, ValueEnum};
 
 use super::Capture;
 
@@ -27,6 +27,18 @@ pub struct Why {
     /// Keep the trace
     #[arg(short, long, value_name = "FILE")]
     pub output: Option<PathBuf>,
+    /// What decides cuspy's exit status
+    #[arg(long, value_enum, value_name = "WHOSE", default_value_t)]
+    pub exit_status: ExitStatus,
     #[command(flatten)]
     pub capture: Capture,
+}
+
+#[derive(Clone, Copy, Default, PartialEq, Eq, ValueEnum)]
+pub enum ExitStatus {
+    /// 3 for trouble, 4 if cuspy cannot tell, and otherwise 0
+    #[default]
+    Verdict,
+    /// The launched command's own status, for schedulers. If --kill ends the command, the verdict's
+    Command,
 }

@@ -10,7 +10,7 @@ use std::sync::Arc;
 use std::time::{Duration, Instant, SystemTime};
 
 use anyhow::{Context, Result};
-use cuspy::diagnose::{Diagnosis, Report, Verdict, diagnose};
+use cuspy::diagnose::{Diagnosis, Report, UnexplainedStalls, Verdict, diagnose};
 use cuspy::event::{Event, Fact, Header, Kind, Nanos};
 use cuspy::output::json;
 use cuspy::output::verdict::{self, Style};
@@ -69,6 +69,7 @@ struct WatchCommand<'a> {
 struct Recorder {
     recent: Recent,
     incidents: Incidents,
+    unexplained: UnexplainedStalls,
     writer: IncidentWriter,
     metrics: Arc<Metrics>,
     json: bool,
@@ -100,6 +101,7 @@ impl Consumer for WatchCommand<'_> {
         self.recorder = Some(Recorder {
             recent: Recent::new(header, self.limits)?,
             incidents: Incidents::default(),
+            unexplained: UnexplainedStalls::default(),
             writer: IncidentWriter::start(self.config.clone(), header.host.clone())?,
             metrics: self.config.metrics.clone(),
             json: self.args.json,
@@ -113,7 +115,7 @@ impl Consumer for WatchCommand<'_> {
     #[inline]
     fn event(&mut self, timeline: &Timeline, event: &Event) -> io::Result<ControlFlow<()>> {
         let Some(recorder) = &mut self.recorder else { return Ok(ControlFlow::Break(())) };
-        recorder.recent.push(event)?;
+        recorder.recent.push_with(event, timeline.addition())?;
         match (&event.kind, event.as_fact()) {
             (Kind::Tick, _) if timeline.now >= recorder.next_diagnosis || recorder.is_requested => {
                 recorder.diagnose(timeline)?
@@ -157,8 +159,15 @@ impl Recorder {
         if is_requested {
             self.metrics.count(Trigger::Signal);
         }
-        if is_requested || !incidents.is_empty() {
-            let job = self.prepare(timeline, diagnosis, incidents)?;
+        // A stall that cannot be told from health gets a trace, and no hook.
+        let unexplained = self.unexplained.update(timeline, &diagnosis).first().map(|report| report.pid);
+        let subject = match (incidents.first(), unexplained) {
+            (Some(first), _) => Some((first.trigger, first.report.pid)),
+            _ if is_requested => Some((Trigger::Signal, supervisor::public_pid())),
+            (_, pid) => pid.map(|pid| (Trigger::Stall, pid)),
+        };
+        if let Some(subject) = subject {
+            let job = self.prepare(timeline, diagnosis, incidents, subject)?;
             self.writer.submit(job);
         }
         Ok(())
@@ -184,10 +193,8 @@ impl Recorder {
         timeline: &Timeline,
         mut diagnosis: Diagnosis,
         incidents: Vec<Incident>,
+        (trigger, pid): (Trigger, u32),
     ) -> io::Result<WriteJob> {
-        let (trigger, pid) = incidents
-            .first()
-            .map_or((Trigger::Signal, supervisor::public_pid()), |first| (first.trigger, first.report.pid));
         let json = json::line(&diagnosis)?;
         // On a whole node, the processes that ended normally would bury the rest.
         let goes_on = |job: usize| diagnosis.jobs[job].verdict != Verdict::Finished;

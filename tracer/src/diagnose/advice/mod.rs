@@ -1,6 +1,7 @@
 //! The summary and the next step for each reason of a process's.
 
 mod failures;
+mod host;
 mod waits;
 
 use cuspy_analysis::diagnosis::ExitStatus;
@@ -12,7 +13,7 @@ pub use waits::hidden_sync;
 
 use super::finding::{Advice, NOTHING_TO_DO};
 use super::memory::out_of_memory;
-use super::phrases::{a_call, call_name, progress, signal_name};
+use super::phrases::{a_call, call_name, error, how_it_ended, progress, signal_name, thread_name};
 use crate::loader;
 use crate::snapshot::Peer;
 use crate::units::{count, duration};
@@ -43,6 +44,44 @@ pub fn advise(cx: &ProcessContext, finding: &Finding) -> Advice {
         ),
         Reason::Uninterruptible { nvidia_device } => waits::uninterruptible(*nvidia_device),
         Reason::LockCycle { threads, is_exact } => waits::lock_cycle(*threads, *is_exact),
+        Reason::FullPipe { writer, reader } => host::full_pipe(writer, reader),
+        Reason::SilentPeers => Advice::new(
+            "these processes wait for each other's messages or exits in a circle",
+            "this run cannot go on; see which message was never sent, such as the one that tells a worker to stop",
+        ),
+        Reason::Starved(thread) => Advice::new(
+            format!(
+                "{} is runnable and gets next to no CPU, so the process is starved and may not be stuck",
+                thread_name(thread)
+            ),
+            "see what else uses this host's CPUs, and check the job's nice value, CPU affinity and cgroup's cpu.max",
+        ),
+        Reason::AtDebugger => Advice::new(
+            "the process is at a debugger's prompt, and waits for its standard input",
+            "type `continue` there if you can reach that input; otherwise remove the breakpoint and restart",
+        ),
+        Reason::EndlessWait { wait, lack } => host::endless_wait(wait, lack),
+        Reason::ProducerDied { wait, child, exit } => host::producer_died(wait, child, *exit),
+        Reason::CannotExit { holdout, exception } => host::cannot_exit(cx, holdout.as_ref(), *exception),
+        Reason::OpenMpAfterFork => Advice::new(
+            "the process was forked after OpenMP had started, and waits in OpenMP for threads that the fork left behind",
+            "start workers with the `spawn` or `forkserver` method, or set OMP_NUM_THREADS=1 for the job",
+        ),
+        Reason::Abandoned { parent, exit } => Advice::new(
+            format!(
+                "its parent {parent} {}, and the process waits for work and keeps its GPU memory",
+                how_it_ended(*exit)
+            ),
+            format!("if nothing needs the process, end it with `kill {}`", cx.pid()),
+        ),
+        Reason::NcclFailed(failure) => Advice::new(
+            format!(
+                "{} returned {}, and the process then failed",
+                failure.function.name,
+                error(failure.function.api, failure.result)
+            ),
+            "run again with NCCL_DEBUG=WARN, which prints the reason. A remote error means that another rank failed first",
+        ),
         Reason::CallbackDeadlock { needs_gil } => waits::callback_deadlock(cx, *needs_gil),
         Reason::DeadContext { call, suspect } => failures::dead_context(cx, call, suspect),
         Reason::ForkedAfterInit { parent: peer } => Advice::new(
@@ -146,7 +185,7 @@ pub fn advise(cx: &ProcessContext, finding: &Finding) -> Advice {
             )
         }
         Reason::HostWait { after_allocating, object, lead } => {
-            waits::on_host(cx, *after_allocating, object, lead)
+            host::wait(cx, *after_allocating, object, lead)
         }
         Reason::Crashed { signal } => Advice::new(
             format!("the process crashed with {}", signal_name(*signal)),
@@ -169,10 +208,12 @@ pub fn advise(cx: &ProcessContext, finding: &Finding) -> Advice {
             healthy(format!("the process is working on the host: {}", progress(sign)))
         }
         Reason::AwaitsInput => healthy("the process is waiting for a request or for input"),
-        Reason::OtherThreadAwaitsInput => {
-            healthy("another thread of the process is waiting for a request or for input")
-        }
+        Reason::OtherThreadAwaitsInput => healthy(
+            "the process has nothing to do until a request or input comes to another thread or process",
+        ),
         Reason::SleepsAfterWork => healthy("the process has used the GPU, and now sleeps"),
+        Reason::AwaitsTask => healthy("the process is a pool's worker, and waits for its next task"),
+        Reason::RunsInPlace { polls } => host::runs_in_place(*polls),
         Reason::HostSpin => Advice::new(
             "the process runs in a tight loop on the CPU and asks nothing of the GPU, as a server that spins for \
              requests does",

@@ -1,13 +1,11 @@
 //! The advice about waits that do not end.
 
-use cuspy_analysis::diagnosis::finding::{
-    CollectiveStage, DeviceWait, HiddenSync, Lead, SyncTrigger, WaitObject,
-};
-use cuspy_analysis::diagnosis::model::{CallName, Load, ProcessContext};
+use cuspy_analysis::diagnosis::finding::{CollectiveStage, DeviceWait, HiddenSync, Lead, SyncTrigger};
+use cuspy_analysis::diagnosis::model::{Blocker, CallName, Load, ProcessContext};
 use cuspy_format::catalogue::Api;
 
 use crate::diagnose::finding::Advice;
-use crate::diagnose::phrases::{a_call, call_name, thread_name};
+use crate::diagnose::phrases::{a_call, blocker_name, call_name, thread_name};
 use crate::event::Function;
 use crate::timeline::PathCheck;
 
@@ -69,7 +67,7 @@ pub fn after_stuck_call(api: Api, lead: &Lead) -> String {
                             MPS, point CUDA_MPS_PIPE_DIRECTORY at an empty folder"
             .into(),
         Lead::Outside(peer) => format!("see why {peer} does not answer: `cuspy why -p {}`", peer.pid),
-        Lead::Thread(thread) | Lead::RunningThread(thread) => {
+        Lead::Thread(thread) | Lead::RunningThread(thread) | Lead::Candidate(thread) => {
             format!("see why {} does not move on; this call ends when it does", thread_name(thread))
         }
         Lead::None if api == Api::OpenCl => {
@@ -89,8 +87,8 @@ pub fn unset_event(call: &CallName, is_traced: bool) -> Advice {
     )
 }
 
-pub fn collective(call: &CallName, stage: &CollectiveStage) -> Advice {
-    let call = call_name(call);
+pub fn collective(call: &Blocker, stage: &CollectiveStage) -> Advice {
+    let call = blocker_name(call);
     let summary = match stage {
         CollectiveStage::Leaving => {
             format!("{call} does not return: it waits for the other ranks to finish too")
@@ -100,6 +98,9 @@ pub fn collective(call: &CallName, stage: &CollectiveStage) -> Advice {
             "the process waits for a collective or a transfer that needs other ranks: one of \
                                        those ranks is late, is dead, or has issued something else"
                 .into()
+        }
+        CollectiveStage::OnHost => {
+            format!("{call} does not return: another rank is late, is dead, or is in another operation")
         }
         CollectiveStage::Unseen => "the process waits for NCCL, and so probably for other ranks".into(),
     };
@@ -202,44 +203,4 @@ pub fn file(PathCheck { path, exists, .. }: &PathCheck) -> Advice {
             "if the file should be there by now, look at the process that creates it",
         ),
     }
-}
-
-pub fn on_host(cx: &ProcessContext, after_allocating: bool, object: &WaitObject, lead: &Lead) -> Advice {
-    let silence = match after_allocating {
-        true => "the process took GPU memory and has launched nothing since".into(),
-        false => format!("the process makes no {} call", cx.main_api().family().platform),
-    };
-    let because = |object: &str| format!("{silence}, because it waits on the host for {object}");
-    let summary = match object {
-        WaitObject::Time => format!("{silence}, and sleeps on the host; it is not waiting for the GPU"),
-        WaitObject::Child(child) => because(&format!("its child {}", thread_name(child))),
-        WaitObject::PythonLock => {
-            because("a Python lock, queue or event, which does not record who should release it")
-        }
-        WaitObject::Gil => because("Python's GIL"),
-        WaitObject::Kernel(on) => because(&on.to_string()),
-    };
-    let next_step = match lead {
-        Lead::Outside(peer) => {
-            format!(
-                "the job goes on when {peer} does; see what holds that process up with `cuspy why -p {}`",
-                peer.pid
-            )
-        }
-        Lead::RunningThread(thread) => {
-            format!(
-                "{} runs in one place, computing or spinning; if it can take this long, wait",
-                thread_name(thread)
-            )
-        }
-        Lead::Thread(thread) => {
-            format!("the job goes on when {} does; find out why it makes no progress", thread_name(thread))
-        }
-        Lead::MpsDaemon | Lead::None => {
-            "if the process is meant to wait here for work, send it some and see whether \
-                                         it moves; if not, look for the thread or process that should wake it"
-                .into()
-        }
-    };
-    Advice::new(summary, next_step)
 }

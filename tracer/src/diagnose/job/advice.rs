@@ -3,8 +3,8 @@
 use cuspy_analysis::diagnosis::job::{Difference, JobReason, Suspect};
 
 use super::JobWords;
-use crate::diagnose::finding::Advice;
-use crate::diagnose::phrases::{call_name, how_it_ended, progress};
+use crate::diagnose::finding::{Advice, NOTHING_TO_DO};
+use crate::diagnose::phrases::{blocker_name, how_it_ended, progress};
 use crate::job::ranks;
 use crate::timeline::Lane;
 
@@ -47,13 +47,41 @@ impl JobWords<'_> {
                 );
                 Advice::new(summary, FIND_DEATH)
             }
+            JobReason::Failed { first, exit } => Advice::new(
+                match first {
+                    Some(first) => format!("{} failed first: it {}", self.who([*first]), how_it_ended(*exit)),
+                    None => format!(
+                        "{} failed together: each {}",
+                        ranks(self.job.odd_ranks.clone()),
+                        how_it_ended(*exit)
+                    ),
+                },
+                "read that rank's error or traceback in the job's output, and not the errors that the others gave afterwards",
+            ),
+            JobReason::Serving { suspects } => {
+                let (who, what) = self.subject(suspects);
+                Advice::new(
+                    format!("{who} waits for a request, and the others wait in {what} until one comes"),
+                    NOTHING_TO_DO,
+                )
+            }
+            JobReason::NeverJoined => {
+                let missing = ranks(self.job.ranks_not_seen.clone());
+                Advice::new(
+                    format!("the rendezvous lacks {missing}, for which no process was seen"),
+                    format!(
+                        "if the job runs only on this host, {missing} never started: check WORLD_SIZE. Otherwise look on \
+                         the other hosts, and check that they can reach MASTER_ADDR"
+                    ),
+                )
+            }
             JobReason::MissedAtExit { suspects, exit, call } => {
                 let how = match exit {
                     Some(exit) => format!("{} without destroying its communicator", how_it_ended(*exit)),
                     None => "did not destroy the communicator".into(),
                 };
                 let ((who, _), call) =
-                    (self.subject(suspects), call.as_ref().map_or("NCCL".into(), call_name));
+                    (self.subject(suspects), call.as_ref().map_or("NCCL".into(), blocker_name));
                 Advice::new(
                     format!("{who} {how}, and the others wait for that in {call}"),
                     DESTROY_COMMUNICATORS,
@@ -97,14 +125,15 @@ impl JobWords<'_> {
                 Advice::new(format!("{who} wait for each other in different operations"), next_step)
             }
             JobReason::Transport { collective } => self.transport(*collective),
-            JobReason::Elsewhere { odd } => Advice::new(
-                format!(
-                    "the wait of {} is at another place in the code than the other ranks', and may be in another collective",
-                    self.who(odd.clone())
-                ),
-                "compare the stacks: unless the ranks are meant to do different things, a branch depends on the rank \
-                 or its data. A trace from the start of the job would prove it",
-            ),
+            JobReason::Elsewhere { odd } => self.elsewhere(odd),
+            JobReason::NotCounted if self.job.members.iter().any(|it| it.host_operation().is_some()) => {
+                Advice::new(
+                    "the ranks all wait in the same operation on the host: they may have passed different arguments or \
+                 groups, or the network between them may be down",
+                    "compare the ranks' arguments (in PyTorch, with TORCH_DISTRIBUTED_DEBUG=DETAIL), and check that the hosts \
+                 can reach each other",
+                )
+            }
             JobReason::NotCounted => Advice::new(
                 "the ranks all wait at the same place, and their collectives were not all counted: they may have \
                  passed different arguments, or a transfer or a kernel may hang",
@@ -141,9 +170,39 @@ impl JobWords<'_> {
 
     /// The suspects, and the operation in which the others wait for the first of them.
     fn subject(&self, suspects: &[Suspect]) -> (String, String) {
-        let operation =
-            suspects[0].collective.map_or("what is probably a collective".into(), |it| self.operation(it));
+        let on_host = self.job.members.iter().find_map(|member| member.host_operation());
+        let unnumbered = on_host.unwrap_or("what is probably a collective").into();
+        let operation = suspects[0].collective.map_or(unnumbered, |it| self.operation(it));
         (self.who(suspects.iter().map(|suspect| suspect.member)), operation)
+    }
+
+    fn elsewhere(&self, odd: &[usize]) -> Advice {
+        let operation = |is_odd| {
+            let mut members =
+                self.job.members.iter().enumerate().filter(|(index, _)| odd.contains(index) == is_odd);
+            members.find_map(|(_, member)| member.host_operation())
+        };
+        let (who, remedy) =
+            (self.who(odd.to_vec()), "look for a branch that depends on the rank or its data");
+        let summary = match (operation(true), operation(false)) {
+            _ if odd.is_empty() => {
+                "the ranks wait for each other in different operations, with no majority".into()
+            }
+            (Some(own), Some(others)) if own != others => {
+                format!("{who} waits in {own}, and the others in {others}")
+            }
+            _ => {
+                return Advice::new(
+                    format!(
+                        "the wait of {who} is at another place in the code than the other ranks', and may be in another collective"
+                    ),
+                    format!(
+                        "unless the ranks are meant to do different things, {remedy}. With NCCL, a trace from the start of the job would prove it"
+                    ),
+                );
+            }
+        };
+        Advice::new(summary, format!("make every rank issue the same operations in the same order: {remedy}"))
     }
 
     fn mismatch(&self, collective: usize, difference: Difference, odd: Option<&[usize]>) -> Advice {

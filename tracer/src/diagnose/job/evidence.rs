@@ -49,6 +49,10 @@ impl JobWords<'_> {
             JobEvidence::MayBeLoop => {
                 line("doubt", "without probes, one endless call and a loop around it look the same")
             }
+            JobEvidence::MayCompute => line(
+                "doubt",
+                "the rank is running, so it may be computing alone; if it is still there when you ask again, it probably loops",
+            ),
             JobEvidence::TooFewSnapshots => {
                 line("doubt", "there are too few snapshots to show whether the rank was working on the host")
             }

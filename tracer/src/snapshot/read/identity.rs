@@ -69,13 +69,16 @@ fn arguments(bytes: &[u8]) -> Vec<String> {
     arguments
 }
 
+pub fn is_launcher_variable(name: &str) -> bool {
+    RANKS.contains(&name) || is_rank_variable(name)
+}
+
 fn kept_variable(entry: &[u8]) -> Option<(String, String)> {
     let entry = String::from_utf8_lossy(&entry[..entry.len().min(MAX_VALUE)]);
     let (name, value) = entry.split_once('=')?;
     let wanted = PREFIXES.iter().any(|it| name.starts_with(it))
         || LOADER.contains(&name)
-        || RANKS.contains(&name)
-        || is_rank_variable(name);
+        || is_launcher_variable(name);
     let secret = || SECRETS.iter().any(|word| name.to_ascii_uppercase().contains(word));
     (wanted && !secret()).then(|| (name.to_owned(), value.to_owned()))
 }

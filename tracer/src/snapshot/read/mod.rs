@@ -2,6 +2,7 @@
 
 mod cgroup;
 mod children;
+mod details;
 mod files;
 mod identity;
 mod inet_sockets;
@@ -28,6 +29,7 @@ use nix::errno::Errno;
 use nix::time::{ClockId, clock_gettime};
 use nix::unistd::{Pid, getpgid};
 
+pub use self::children::read as children;
 use self::files::OpenFile;
 use self::stacks::Unwinder;
 pub use self::stopping::stoppable_threads;
@@ -35,8 +37,8 @@ use self::syscall::Calls;
 pub use self::threads::running_threads;
 use self::variables::Variables;
 use self::waits::WaitResolver;
-use super::protocol::Reply;
-use super::{Detail, Part, Reason, Request, Snapshot, State, is_gpu_library, kernel_log};
+use super::protocol::{HelperRequest, Reply};
+use super::{Detail, Details, Part, Reason, Request, Snapshot, State, is_gpu_library, kernel_log};
 use crate::shortage::{self, Shortage};
 
 /// The descriptors that are kept from a target's libraries, of which there may be more than the limit allows to open.
@@ -89,6 +91,8 @@ type Send<'a> = dyn FnMut(Reply<&Snapshot>) -> io::Result<()> + 'a;
 /// A snapshot that is being read, and the parts that it still lacks.
 struct SnapshotBuilder<'a, 'b> {
     snapshot: Snapshot,
+    details: Details,
+    polled_paths: &'a [String],
     pending: Vec<Part>,
     send: &'a mut Send<'b>,
 }
@@ -100,7 +104,11 @@ impl SnapshotBuilder<'_, '_> {
             return Err(shortage.into());
         }
         self.pending.retain(|part| !done.contains(part));
-        (self.send)(Reply::Progress { snapshot: &self.snapshot, pending: self.pending.clone() })
+        (self.send)(Reply::Progress {
+            snapshot: &self.snapshot,
+            details: self.details.clone().into(),
+            pending: self.pending.clone(),
+        })
     }
 
     /// Sends the last report early. If a reason is given, every pending part is noted as unread for that reason.
@@ -137,26 +145,23 @@ pub struct Reader {
 
 impl Reader {
     /// Fails only if `send` does.
-    pub fn read(
-        &mut self,
-        request: &Request,
-        skip_blocking_reads: bool,
-        send: &mut Send<'_>,
-    ) -> io::Result<()> {
+    pub(super) fn read(&mut self, order: &HelperRequest<Request>, send: &mut Send<'_>) -> io::Result<()> {
         shortage::take();
-        self.read_stages(request, skip_blocking_reads, send).or_else(|error| {
+        self.read_stages(order, send).or_else(|error| {
             let shortage = Shortage::of(&error).ok_or(error)?;
             send(Reply::Failed { message: shortage.to_string() })
         })
     }
 
-    fn read_stages(
-        &mut self,
-        request: &Request,
-        skip_blocking_reads: bool,
-        send: &mut Send<'_>,
-    ) -> io::Result<()> {
-        let mut reading = SnapshotBuilder { snapshot: begin(request), pending: parts(request.detail), send };
+    fn read_stages(&mut self, order: &HelperRequest<Request>, send: &mut Send<'_>) -> io::Result<()> {
+        let HelperRequest { request, polled_paths, skip_blocking_reads } = order;
+        let mut reading = SnapshotBuilder {
+            snapshot: begin(request),
+            details: Details::default(),
+            polled_paths,
+            pending: parts(request.detail),
+            send,
+        };
         match threads::read(&mut reading.snapshot) {
             Ok(()) => {}
             Err(_) if !exists(request.pid) => return (reading.send)(Reply::Gone {}),
@@ -170,7 +175,7 @@ impl Reader {
             return reading.give_up(None);
         };
         read_scheduling(&mut reading, live_tid)?;
-        if skip_blocking_reads {
+        if *skip_blocking_reads {
             return reading.give_up(Some(Reason::TimedOut));
         }
         let (resolver, calls) = read_waits(&mut reading, request, live_tid)?;
@@ -232,11 +237,17 @@ impl Reader {
         }
         reading.report(&[Part::NativeStacks])?;
 
-        if !python::read(&mut reading.snapshot, &mut cached.python, space, live_tid) {
-            return reading.give_up(None);
+        let SnapshotBuilder { snapshot, details, .. } = reading;
+        details::read_title_and_variables(details, snapshot, space, &mut self.variables, live_tid);
+        let runs_python = python::read(snapshot, &mut cached.python, space, live_tid);
+        if runs_python {
+            python::read_objects(details, snapshot, &mut cached.python, space, calls);
         }
         reading.report(&[Part::PythonStacks])?;
-        source::read(&mut reading.snapshot, live_tid);
+        if runs_python {
+            source::read(&mut reading.snapshot, live_tid);
+        }
+        details::read_surroundings(&mut reading.details, &reading.snapshot, reading.polled_paths, live_tid);
         reading.report(&[Part::SourceLines])
     }
 
@@ -260,6 +271,7 @@ impl Reader {
 }
 
 fn read_scheduling(reading: &mut SnapshotBuilder<'_, '_>, live_tid: u32) -> io::Result<()> {
+    details::read_run_delays(&mut reading.details, &reading.snapshot);
     reading.report(&[Part::Threads])?;
     if reading.snapshot.detail == Detail::Stacks {
         threads::read_kernel_stacks(&mut reading.snapshot);

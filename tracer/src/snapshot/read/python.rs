@@ -1,11 +1,16 @@
 //! Adds Python's frames and its GIL to a snapshot that has native stacks.
 
-use cuspy_symbols::python::{self, Interpreter};
+use cuspy_format::Tid;
+use cuspy_symbols::python::{self, Awaited, Interpreter};
 use cuspy_symbols::space::{AddressSpace, Module};
 
+use super::details;
 use super::merge::{is_evaluator, merge};
-use crate::snapshot::is_python;
-use crate::snapshot::{Gil, Origin, Part, Reason, Snapshot, Stack, State, Thread, Wait, WaitOn};
+use super::syscall::Calls;
+use crate::snapshot::{
+    Details, FutexKind, Gil, Origin, Part, PythonObject, Reason, Snapshot, Stack, State, Thread, Wait,
+    WaitOn, is_python,
+};
 
 /// The interpreter, with the thread that it is read through.
 #[derive(Default)]
@@ -37,6 +42,9 @@ pub fn read(snapshot: &mut Snapshot, cache: &mut Cache, space: &AddressSpace, li
                 };
                 let message = match space.modules().iter().find(|module| is_lost(module)) {
                     Some(module) => format!("{} has been deleted or replaced", module.path.display()),
+                    None if space.modules().iter().any(is_free_threaded) => {
+                        "cuspy cannot read a free-threaded build of Python".into()
+                    }
                     None => error.to_string(),
                 };
                 snapshot.lacks(Part::PythonStacks, Reason::Failed { message });
@@ -63,6 +71,52 @@ pub fn read(snapshot: &mut Snapshot, cache: &mut Cache, space: &AddressSpace, li
     }
     cache.0 = Some((live_tid, interpreter));
     true
+}
+
+/// Adds what Python's objects say: the threads' names, what each waits on, and any exception that ended the program.
+pub fn read_objects(
+    details: &mut Details,
+    snapshot: &Snapshot,
+    cache: &mut Cache,
+    space: &AddressSpace,
+    calls: &Calls,
+) {
+    let Some((_, interpreter)) = &mut cache.0 else { return };
+    // Reading a mapping of the GPU's managed memory would migrate it.
+    let is_ordinary =
+        |address| space.mapping_at(address).is_some_and(|mapping| !mapping.path.starts_with("/dev"));
+    let objects = interpreter.objects(&is_ordinary);
+    let inner = |thread: &Thread| thread.inner_tid.unwrap_or(thread.tid);
+    let outer = |inner_tid| snapshot.threads.iter().find(|it| inner(it) == inner_tid).map(|it| Tid(it.tid));
+    for thread in &snapshot.threads {
+        if let Some((name, is_daemon)) = objects.thread(inner(thread)) {
+            let entry = details::thread(details, thread.tid);
+            (entry.python_name, entry.is_daemon) = (Some(name.to_owned()), is_daemon);
+        }
+        if let Some(WaitOn::Futex { address, role: FutexKind::Semaphore | FutexKind::Unknown, .. }) =
+            thread.wait.as_ref().map(|wait| &wait.on)
+            && objects.knows(inner(thread))
+            && let Some(awaited) = calls.get(&thread.tid).and_then(|call| objects.awaited(*address, call.sp))
+        {
+            details::thread(details, thread.tid).awaits = match awaited {
+                Awaited::Lock => Some(PythonObject::Lock),
+                Awaited::RecursiveLock { owner } => {
+                    Some(PythonObject::RecursiveLock { owner: owner.and_then(outer) })
+                }
+                Awaited::SimpleQueue => Some(PythonObject::SimpleQueue),
+                Awaited::SharedLock => Some(PythonObject::SharedLock),
+                Awaited::Thread { inner_tid } => outer(inner_tid).map(|tid| PythonObject::Thread { tid }),
+                _ => None,
+            };
+        }
+    }
+    details.uncaught_exception = objects.uncaught_exception();
+}
+
+/// Such a build is named like `python3.13t` or `libpython3.14t.so`.
+fn is_free_threaded(module: &Module) -> bool {
+    let path = module.path.to_string_lossy();
+    is_python(&path) && path.split(".so").next().is_some_and(|stem| stem.ends_with('t'))
 }
 
 fn threads(

@@ -1,7 +1,7 @@
-//! The names of global locks.
+//! Global variables: the names of locks, and the address of the environment.
 
 use cuspy_symbols::demangle;
-use cuspy_symbols::space::{AddressSpace, FileId};
+use cuspy_symbols::space::{AddressSpace, FileId, Module};
 use object::read::elf::ElfFile64;
 use object::{LittleEndian, Object, ObjectSymbol, ReadCache, SymbolKind};
 use rustc_hash::FxHashMap;
@@ -10,15 +10,33 @@ const MAX_CACHED: usize = 4096;
 
 /// Caches each name, since finding one reads a whole symbol table.
 #[derive(Default)]
-pub struct Variables(FxHashMap<(FileId, u64), Option<String>>);
+pub struct Variables {
+    names: FxHashMap<(FileId, u64), Option<String>>,
+    environs: FxHashMap<FileId, Option<u64>>,
+}
 
 impl Variables {
+    /// The address of `environ`, if `module` defines that.
+    pub fn environ(&mut self, module: &Module) -> Option<u64> {
+        if self.environs.len() >= MAX_CACHED {
+            self.environs.clear();
+        }
+        let find = || {
+            let data = ReadCache::new(module.elf.file());
+            let file = ElfFile64::<LittleEndian, _>::parse(&data).ok()?;
+            let mut variables =
+                file.dynamic_symbols().filter(|it| it.kind() == SymbolKind::Data && !it.is_undefined());
+            variables.find(|it| matches!(it.name(), Ok("environ" | "__environ"))).map(|it| it.address())
+        };
+        self.environs.entry(module.id).or_insert_with(find).map(|address| address.wrapping_add(module.bias))
+    }
+
     /// The variable that holds `address`, as `name` or `name+0x28`.
     pub fn name(&mut self, space: &AddressSpace, address: u64) -> Option<String> {
         let module = space.module_at(address)?;
         let address = address.wrapping_sub(module.bias);
-        if self.0.len() >= MAX_CACHED {
-            self.0.clear();
+        if self.names.len() >= MAX_CACHED {
+            self.names.clear();
         }
         let find = || {
             let data = ReadCache::new(module.elf.file());
@@ -33,6 +51,6 @@ impl Variables {
                 offset => format!("{name}+{offset:#x}"),
             })
         };
-        self.0.entry((module.id, address)).or_insert_with(find).clone()
+        self.names.entry((module.id, address)).or_insert_with(find).clone()
     }
 }

@@ -192,7 +192,9 @@ impl<'a> JobContext<'a> {
             }
             // Hosts run ahead of their GPUs, so a rank that is behind may be waiting for an earlier operation.
             let is_free = |&index: &usize| {
-                self.holdups[index].is_none() && (!self.is_waiting(index) || self.is_stuck_alone(index))
+                let is_on_host = self.members[index].host_operation().is_some();
+                self.holdups[index].is_none()
+                    && (!self.is_waiting(index) || is_on_host || self.is_stuck_alone(index))
             };
             for member in self.lacking(collective).filter(is_free) {
                 suspects.entry(member).or_insert(Suspect { member, collective: Some(collective) });
@@ -229,7 +231,7 @@ impl<'a> JobContext<'a> {
         };
         let unexplained: Vec<_> =
             self.stalled.iter().copied().filter(|index| !is_accounted_for(index)).collect();
-        let is_collective = |&index: &usize| self.members[index].waits_in_nccl();
+        let is_collective = |&index: &usize| self.members[index].needs_peers();
         // A few ranks that wait for the GPU while the many do not may be the odd ones themselves.
         if unexplained.is_empty()
             || !unexplained.iter().any(is_collective) && 2 * self.waiting().count() < self.members.len()

@@ -33,7 +33,7 @@ pub fn gather(mut members: Vec<Member>) -> Vec<Vec<Member>> {
         }
     }
     let mut jobs: Vec<_> = jobs.into_iter().map(|(_, job)| job).collect();
-    jobs.retain(|job| job.iter().any(|member| member.claim.uses_gpu));
+    jobs.retain(|job| job.iter().any(|member| member.claim.takes_part));
     for job in &mut jobs {
         job.sort_by_key(|member| {
             (member.rank.map_or(u32::MAX, |rank| rank.rank), member.pid, member.process)

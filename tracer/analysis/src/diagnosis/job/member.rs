@@ -8,11 +8,12 @@ use cuspy_format::catalogue::Api;
 use cuspy_format::event::{Ending, Nanos};
 use cuspy_format::rank::Rank;
 use cuspy_format::recording::Blindness;
-use cuspy_format::snapshot::{Origin, Peer, Stack, StackFrame};
+use cuspy_format::snapshot::{Origin, Peer, Stack, StackFrame, WaitOn};
 use cuspy_format::{Instant, Pid};
 
-use crate::diagnosis::libraries::SPINNING_LIBRARIES;
-use crate::diagnosis::model::{CallName, CollectiveWait, ProcessContext, Progress, ThreadState};
+use crate::diagnosis::model::{
+    Blocker, CallName, CollectiveWait, Outlook, ProcessContext, Progress, ThreadState,
+};
 use crate::diagnosis::{Cause, Conclusion, ExitStatus, ProcessFindings, Verdict};
 use crate::placement::Placement;
 use crate::timeline::{BlindSpot, Communicator, Lane, OperationRef, Process, Wanted};
@@ -62,6 +63,10 @@ pub struct Member {
     pub(super) wait: Option<CollectiveWait>,
     /// The progress that the process has made within a stall's length.
     pub(super) progress: Option<Progress>,
+    /// Whether the thread that it depends on runs in one place or is starved, and so may only be slow.
+    pub(super) may_compute: bool,
+    /// Whether that thread waits for a request.
+    pub(super) is_listening: bool,
     /// For how long no call is known to have achieved anything.
     pub(super) quiet: Nanos,
     /// Whether two snapshots were taken in that time, so that work on the host would have shown.
@@ -85,7 +90,8 @@ pub(super) enum JobKey {
 pub(super) struct RankClaim {
     has_communicator: bool,
     pub uses_nccl: bool,
-    pub uses_gpu: bool,
+    /// Whether the process uses a GPU, or waits for other ranks without one.
+    pub takes_part: bool,
     is_alive: bool,
     /// A wrapper starts the rank, and the rank starts helpers. So the oldest user of the GPU wins, or else the
     /// youngest process.
@@ -121,7 +127,7 @@ impl Member {
         let (collectives, uses_nccl) = (&process.collectives, cx.uses_nccl());
         let job_key = match Rank::job_of(&process.identity.env) {
             Some(job) => JobKey::Launcher { job, size: process.rank().and_then(|rank| rank.size) },
-            None if uses_nccl => {
+            None if uses_nccl || cx.wait_on_host().is_some() && !cx.is_launcher() => {
                 JobKey::Parent { boot_id: header.boot_id.clone(), parent: process.identity.parent }
             }
             None => return None,
@@ -138,12 +144,16 @@ impl Member {
         let tid = wait.as_ref().map(|wait| wait.tid).or_else(|| cx.key_tid());
         let view = tid.and_then(|tid| cx.thread_now(tid));
         let stack = view.and_then(|view| view.stack());
-        let call = wait.as_ref().map(|wait| &wait.call).or_else(|| Some(cx.call_of(tid?)?.name()));
+        let call = match wait.as_ref().map(|wait| &wait.call) {
+            Some(Blocker::Call(call)) => Some(call),
+            _ => tid.and_then(|tid| Some(cx.call_of(tid)?.name())),
+        };
         let activity = match (call, view) {
             (Some(call), _) => Activity::InCall(call.clone()),
             (None, Some(view)) => Activity::OnHost(view.state()),
             (None, None) => Activity::InNoCall(cx.main_api()),
         };
+        let outlook = tid.map(|tid| cx.chain(tid).outlook);
         Some(Member {
             process: index,
             pid: cx.pid(),
@@ -153,7 +163,7 @@ impl Member {
             claim: RankClaim {
                 has_communicator,
                 uses_nccl,
-                uses_gpu,
+                takes_part: uses_gpu || wait.is_some(),
                 is_alive: process.exit.is_none(),
                 seniority,
             },
@@ -177,7 +187,9 @@ impl Member {
             unfinished: if has_communicator { unfinished(process) } else { BTreeMap::new() },
             own,
             without_peers: found.without_peers.as_ref().map(|finding| finding.conclusion),
-            progress: progress(cx, &own, stack),
+            progress: progress(cx, &own),
+            may_compute: matches!(outlook, Some(Outlook::Spinning | Outlook::Starved)),
+            is_listening: outlook == Some(Outlook::Listening),
             quiet: cx.age(cx.quiet_since()),
             was_watched: process.observed.previous_time >= Some(cx.quiet_since()),
             place: stack.map(place).unwrap_or_default(),
@@ -194,9 +206,8 @@ impl Member {
     /// Whether the rank has waited for long enough to count among the ranks that are held up.
     pub(super) fn is_waiting(&self) -> bool {
         // A slow rank has long waits of its own.
-        let is_own = |wait: &CollectiveWait| {
-            !wait.involves_nccl && self.progress.is_some() && wait.length < self.stall
-        };
+        let is_own =
+            |wait: &CollectiveWait| !wait.needs_peers && self.progress.is_some() && wait.length < self.stall;
         self.wait.as_ref().is_some_and(|wait| wait.length >= self.stall / 2 && !is_own(wait))
     }
 
@@ -205,13 +216,30 @@ impl Member {
         self.wait.as_ref().is_some_and(|wait| wait.length >= self.stall) && self.own.cause.is_device_wait()
     }
 
-    pub(super) fn waits_in_nccl(&self) -> bool {
-        self.wait.as_ref().is_some_and(|wait| wait.involves_nccl)
+    pub(super) fn needs_peers(&self) -> bool {
+        self.wait.as_ref().is_some_and(|wait| wait.needs_peers)
+    }
+
+    /// The operation that the rank waits in on the host.
+    pub fn host_operation(&self) -> Option<&str> {
+        if let Blocker::OnHost { name, .. } = &self.wait.as_ref()?.call { Some(name) } else { None }
+    }
+
+    pub(super) fn is_at_rendezvous(&self) -> bool {
+        self.wait
+            .as_ref()
+            .is_some_and(|wait| matches!(wait.call, Blocker::OnHost { is_rendezvous: true, .. }))
     }
 
     /// The operations that the rank may be waiting for, oldest first.
     pub(super) fn awaited_operations(&self) -> &[OperationRef] {
         self.wait.as_ref().map_or(&[], |wait| &wait.operations)
+    }
+
+    /// Whether the rank waits for time to pass or for a signal, and so is not receiving anything.
+    pub(super) fn only_sleeps(&self) -> bool {
+        let Activity::OnHost(ThreadState::Asleep(wait)) = &self.activity else { return false };
+        matches!(wait.on, WaitOn::Sleep | WaitOn::Signal)
     }
 
     /// Whether the rank waits to close a communicator.
@@ -275,7 +303,7 @@ fn unfinished(process: &Process) -> BTreeMap<(u64, Lane), u64> {
     first
 }
 
-fn progress(cx: &ProcessContext, own: &Conclusion, stack: Option<&Stack>) -> Option<Progress> {
+fn progress(cx: &ProcessContext, own: &Conclusion) -> Option<Progress> {
     if own.is_trouble() {
         return None;
     }
@@ -285,11 +313,7 @@ fn progress(cx: &ProcessContext, own: &Conclusion, stack: Option<&Stack>) -> Opt
     if cx.completed_call_within(cx.stall) {
         return Some(Progress::CallsComplete(cx.main_api()));
     }
-    let from = cx.snapshot_time().saturating_sub(cx.stall);
-    let only_spins = stack
-        .is_some_and(|stack| SPINNING_LIBRARIES.iter().any(|name| stack.passes_through(name)))
-        && cx.application_threads().all(|view| view.history.last_io.is_none_or(|(_, end)| end < from));
-    cx.host_progress(from).filter(|_| !only_spins)
+    cx.recent_host_progress(cx.stall)
 }
 
 fn place(stack: &Stack) -> Vec<CodeLocation> {

@@ -85,6 +85,7 @@ impl<'a> ProcessContext<'a> {
             let others = self.threads().filter(|view| calls.iter().all(|call| call.tid != view.tid()));
             let on_stacks: Vec<_> = others.filter_map(|view| self.call_on_stack(view)).collect();
             calls.extend(on_stacks);
+            calls.retain(|call| !self.only_watches(call.tid));
             calls.sort_by_key(|call| (call.since, call.tid));
             calls
         })
@@ -100,8 +101,9 @@ impl<'a> ProcessContext<'a> {
     }
 
     /// The threads whose latest queries all answered "not ready".
-    pub fn polls(&self) -> impl Iterator<Item = (Tid, &'a Poll)> + use<'a> {
-        self.process.threads.iter().filter_map(|(&tid, thread)| Some((Tid(tid), thread.poll.as_ref()?)))
+    pub fn polls(&self) -> impl Iterator<Item = (Tid, &'a Poll)> {
+        let threads = self.process.threads.iter().filter(|(tid, _)| !self.only_watches(Tid(**tid)));
+        threads.filter_map(|(&tid, thread)| Some((Tid(tid), thread.poll.as_ref()?)))
     }
 
     /// The work that a call may be waiting for. For a call that is known only from a stack, that is all the work.

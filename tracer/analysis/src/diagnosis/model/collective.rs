@@ -4,20 +4,29 @@ use cuspy_format::Tid;
 use cuspy_format::catalogue::{Api, Op};
 use cuspy_format::event::Nanos;
 
-use super::{CallName, OpenCall, ProcessContext};
+use super::{CallName, OpenCall, ProcessContext, ThreadView};
+use crate::libraries::{Duty, WaitKind};
 use crate::timeline::{OperationRef, Outstanding, Work};
 
-/// A thread that waits in NCCL, or for work on the GPU that may be NCCL's.
+/// What a thread waits for other ranks in.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Blocker {
+    /// The call that the thread is in, or polls with.
+    Call(CallName),
+    /// An operation of Gloo, MPI or a store, by its name in the program.
+    OnHost { name: String, is_rendezvous: bool },
+}
+
+/// A thread that waits in NCCL, for work on the GPU that may be NCCL's, or for other ranks on the host.
 #[derive(Clone, Debug)]
 pub struct CollectiveWait {
     pub tid: Tid,
-    /// The call that the thread is in, or polls with.
-    pub call: CallName,
+    pub call: Blocker,
     pub length: Nanos,
     /// The operations that the thread may be waiting for, oldest first.
     pub operations: Vec<OperationRef>,
-    /// Whether NCCL is known to be involved. If not, the work was not all seen, and the process merely uses NCCL.
-    pub involves_nccl: bool,
+    /// Whether other ranks are known to be needed. If not, the work was not all seen, and the process merely uses NCCL.
+    pub needs_peers: bool,
     /// Whether the thread is closing a communicator.
     pub is_leaving: bool,
 }
@@ -41,32 +50,67 @@ impl ProcessContext<'_> {
 
     /// The longest wait that may need other ranks. A stall in which NCCL is known to be involved comes first.
     pub fn collective_wait(&self) -> Option<CollectiveWait> {
-        if !self.is_current() || !self.uses_nccl() {
+        if !self.is_current() {
+            return None;
+        }
+        self.wait_on_device().or_else(|| self.wait_on_host())
+    }
+
+    /// The longest wait in an operation that runs on the host, unless data is moving between the ranks.
+    pub fn wait_on_host(&self) -> Option<CollectiveWait> {
+        let carries_data = |view: ThreadView| {
+            view.history.recognised.duty == Some(Duty::Transport) && view.history.is_busy()
+        };
+        let wait = |view: ThreadView| {
+            let kind =
+                view.wait_kind().filter(|kind| matches!(kind, WaitKind::Peers | WaitKind::Rendezvous))?;
+            Some(CollectiveWait {
+                tid: view.tid(),
+                call: Blocker::OnHost {
+                    name: view.wait_name()?,
+                    is_rendezvous: kind == WaitKind::Rendezvous,
+                },
+                length: self.seen_for(view.history.placed_since().max(self.still_since())),
+                operations: Vec::new(),
+                needs_peers: true,
+                is_leaving: false,
+            })
+        };
+        // A thread of the program's may be meant to wait in the store while the main thread works.
+        let awaited = || Some(self.chain(self.key_tid()?).last()).filter(|node| node.pid == self.pid());
+        self.threads().find_map(wait)?;
+        let waiters = self.application_threads().chain(awaited().and_then(|node| self.thread(node.tid)));
+        let waits = waiters.filter(|view| self.call_of(view.tid()).is_none()).filter_map(wait);
+        waits.max_by_key(|wait| wait.length).filter(|_| !self.threads().any(carries_data))
+    }
+
+    fn wait_on_device(&self) -> Option<CollectiveWait> {
+        if !self.uses_nccl() {
             return None;
         }
         let polls =
             self.polls().filter(|(_, poll)| self.age(poll.last) < self.stall).filter_map(|(tid, poll)| {
                 let wait = CollectiveWait {
                     tid,
-                    call: self.function(poll.function).into(),
+                    call: Blocker::Call(self.function(poll.function).into()),
                     length: poll.last.saturating_sub(poll.since.max(self.quiet_since())),
                     operations: Vec::new(),
-                    involves_nccl: false,
+                    needs_peers: false,
                     is_leaving: false,
                 };
                 self.with_work(wait, &self.process.streams.pending(poll.wanted))
             });
         let waits = self.open_calls().iter().filter_map(|call| self.wait_in(call)).chain(polls);
-        waits.max_by_key(|wait| (wait.involves_nccl && wait.length >= self.stall, wait.length, wait.tid))
+        waits.max_by_key(|wait| (wait.needs_peers && wait.length >= self.stall, wait.length, wait.tid))
     }
 
     fn wait_in(&self, call: &OpenCall) -> Option<CollectiveWait> {
         let wait = CollectiveWait {
             tid: call.tid,
-            call: call.name().clone(),
+            call: Blocker::Call(call.name().clone()),
             length: call.length,
             operations: self.process.collectives.in_call(call.tid.0),
-            involves_nccl: call.api() == Api::Nccl,
+            needs_peers: call.api() == Api::Nccl,
             is_leaving: call.does(|op| matches!(op, Op::FinalizeCommunicator | Op::DestroyCommunicator)),
         };
         self.with_work(wait, &self.awaited_work(call))
@@ -84,11 +128,11 @@ impl ProcessContext<'_> {
         wait.operations.extend(in_call);
         wait.operations.retain(has_peers);
         let work = || outstanding.work.iter();
-        wait.involves_nccl |= !wait.operations.is_empty()
+        wait.needs_peers |= !wait.operations.is_empty()
             || work().any(|work| self.op_of(work) == Op::Launch && self.is_nccl_work(work));
         let may_hide_one = !self.saw_everything()
             || outstanding.forgotten > 0
             || work().any(|work| self.op_of(work) == Op::LaunchGraph);
-        (wait.involves_nccl || may_hide_one).then_some(wait)
+        (wait.needs_peers || may_hide_one).then_some(wait)
     }
 }

@@ -18,12 +18,19 @@ pub enum Load {
 }
 
 impl ProcessContext<'_> {
-    /// The GPUs on which NVML has lately listed the process.
+    /// The GPUs on which NVML has lately listed the process. In a container it may list the host's ids instead, and the
+    /// only GPU that is in use must then be the process's.
     pub fn devices(&self) -> impl Iterator<Item = &Device> {
         let fresh = self.timeline.gpu.iter().filter(|sample| {
             self.process.exit.is_none() && self.age(sample.time_ns) <= self.stall.max(3 * SECOND)
         });
-        fresh.flat_map(|sample| sample.devices_of(self.process.pid))
+        fresh.flat_map(|sample| {
+            let is_used = |device: &&Device| device.processes.as_ref().is_some_and(|all| !all.is_empty());
+            let listed: Vec<_> = sample.devices_of(self.process.pid).collect();
+            let used: Vec<_> = sample.devices.iter().filter(is_used).collect();
+            let is_only = listed.is_empty() && sample.pids_uncertain && used.len() == 1 && self.uses_gpu();
+            if is_only { used } else { listed }
+        })
     }
 
     /// The load on the process's busiest GPU, if a sample from after `since` tells.

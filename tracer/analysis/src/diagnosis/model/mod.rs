@@ -1,15 +1,18 @@
 //! One process at the moment of judgement, with its calls and its snapshots reconciled. Rules ask the model three
 //! questions, and each is answered in one place:
 //!
-//! - What is each thread for? See `threads`.
-//! - What does a thread wait for, and who could end that? See `graph`, with `calls`, `collective` and `gpu`.
+//! - What is each thread for? See `roles`.
+//! - What does a thread wait for, and who could end that? See `threads` and `graph`, with `edges`, `calls`, `collective`
+//!   and `gpu`.
 //! - Does the process make progress? See `progress`.
 
 mod calls;
 mod collective;
+mod edges;
 mod gpu;
 mod graph;
 mod progress;
+mod roles;
 mod threads;
 
 use std::cell::OnceCell;
@@ -18,13 +21,14 @@ use cuspy_format::Pid;
 use cuspy_format::catalogue::{Api, Op, library_stem};
 use cuspy_format::event::{Function, FunctionId, Nanos};
 use cuspy_format::recording::{Backend, Blindness};
-use cuspy_format::snapshot::{InFlight, Origin, Peer, Snapshot, Stack, StackFrame};
+use cuspy_format::snapshot::{Details, InFlight, Origin, Peer, Snapshot, Stack, StackFrame};
 
 pub use calls::{CallName, NestedCall, OpenCall};
-pub use collective::CollectiveWait;
+pub use collective::{Blocker, CollectiveWait};
 pub use gpu::{Load, other_processes};
-pub use graph::{Chain, End, Node, ThreadName};
+pub use graph::{Chain, End, Node, Outlook, ThreadName};
 pub use progress::Progress;
+pub use roles::Role;
 pub use threads::{ThreadState, ThreadView, WaitClass};
 
 use super::ExitStatus;
@@ -78,6 +82,9 @@ impl<'a> ProcessContext<'a> {
 
     /// The process's name. A forked worker often takes another name after it was first seen.
     pub fn name(&self) -> &'a str {
+        if let Some(title) = self.details().and_then(|details| details.title.as_deref()) {
+            return title;
+        }
         let main = self.snapshot().and_then(|snapshot| snapshot.thread(self.process.pid));
         let renamed = main.filter(|main| self.process.generation == 0 && !main.name.is_empty());
         renamed.map_or(&self.process.identity.name, |main| &main.name)
@@ -167,6 +174,17 @@ impl<'a> ProcessContext<'a> {
     /// The latest snapshot.
     pub fn snapshot(&self) -> Option<&'a Snapshot> {
         self.process.observed.latest.as_deref()
+    }
+
+    /// What was read along with the latest snapshot. The first release's traces have none.
+    pub fn details(&self) -> Option<&'a Details> {
+        self.process.surroundings.details.as_deref()
+    }
+
+    /// The children that are followed and alive.
+    pub fn children(&self) -> impl Iterator<Item = ProcessContext<'a>> {
+        let listed = self.snapshot().into_iter().flat_map(|snapshot| &snapshot.children);
+        listed.filter_map(|child| self.other(Pid(child.pid)))
     }
 
     pub fn snapshot_time(&self) -> Nanos {

@@ -5,7 +5,7 @@ use cuspy_format::catalogue::Api;
 use cuspy_format::event::Nanos;
 use cuspy_format::{Pid, Tid};
 
-use super::{Chain, End, ProcessContext, ThreadName, ThreadView, WaitClass};
+use super::{End, Outlook, ProcessContext, Role, ThreadName, ThreadView, WaitClass};
 use crate::SECOND;
 
 /// A sign of progress.
@@ -22,26 +22,36 @@ pub enum Progress {
 }
 
 impl ProcessContext<'_> {
+    /// When a call last achieved something. A watchdog's calls do not count.
+    pub fn last_activity(&self) -> Option<Nanos> {
+        let (last, threads) = (self.process.last_activity?, &self.process.threads);
+        if !threads.iter().any(|(&tid, thread)| thread.last_activity == last && self.only_watches(Tid(tid))) {
+            return Some(last);
+        }
+        let others = threads.iter().filter(|(tid, _)| !self.only_watches(Tid(**tid)));
+        others.map(|(_, thread)| thread.last_activity).max().filter(|&time| time > 0)
+    }
+
     /// Since when no call has achieved anything, as far as can be known.
     pub fn quiet_since(&self) -> Nanos {
-        self.process.last_activity.unwrap_or(0).max(self.process.sighted_since)
+        self.last_activity().unwrap_or(0).max(self.process.sighted_since)
     }
 
     /// Whether that silence began before cuspy could see it.
     pub fn was_quiet_before(&self) -> bool {
-        self.process.last_activity < Some(self.process.sighted_since)
+        self.last_activity() < Some(self.process.sighted_since)
             && (self.process.predates_trace() || self.process.has_losses)
     }
 
     /// Whether a call has achieved something within the last `length` of time.
     pub fn completed_call_within(&self, length: Nanos) -> bool {
-        self.process.last_activity.is_some_and(|time| self.age(time) < length)
+        self.last_activity().is_some_and(|time| self.age(time) < length)
     }
 
     /// Whether the pause since the last call is like earlier pauses, or too short to mean anything.
     pub fn is_ordinary_pause(&self) -> bool {
         let ordinary = (self.stall.min(SECOND) / 2).max(2 * self.process.longest_pause).min(self.stall);
-        self.process.last_activity.is_some_and(|time| self.age(time) <= ordinary)
+        self.last_activity().is_some_and(|time| self.age(time) <= ordinary)
     }
 
     /// Whether the process has lately polled or failed to allocate. That is neither progress nor silence.
@@ -74,10 +84,16 @@ impl ProcessContext<'_> {
             return Some(own);
         }
         let key = self.key_thread()?;
-        if let Some(thread) = self.progress_along(&self.chain(key.tid()), from) {
-            return Some(Progress::WaitsFor(thread));
+        let chain = self.chain_since(key.tid(), from);
+        if chain.outlook == Outlook::Working {
+            return Some(Progress::WaitsFor(match chain.end {
+                End::Outside(peer) => ThreadName::Foreign { tid: Tid(peer.pid), process: peer },
+                _ => self.thread_name(chain.last()),
+            }));
         }
         match key.wait_class() {
+            // The chain has looked at everybody who could end a wait that is understood.
+            _ if key.wait_kind().is_some() && chain.outlook != Outlook::Unknown => None,
             // Such a wait names nobody, so it may be for any busy thread or child.
             WaitClass::Anonymous | WaitClass::Sleeping | WaitClass::Connected => {
                 self.background_progress(from)
@@ -101,10 +117,18 @@ impl ProcessContext<'_> {
         }
     }
 
-    fn thread_progress(&self, view: ThreadView, from: Nanos) -> Option<Progress> {
+    pub(super) fn thread_progress(&self, view: ThreadView, from: Nanos) -> Option<Progress> {
         let (tid, history) = (view.tid(), view.history);
+        // On a crowded host, a thread that computes is given as much CPU time as it would have had alone.
+        let is_slowed = history.run().is_some_and(|run| {
+            let (wall, had) = (self.snapshot_time().saturating_sub(from), run.cpu);
+            had < wall && had < run.time / 10 * 9 && !history.is_polling() && !history.is_starved(self.stall)
+        });
         let counts = |interval: Option<(Nanos, Nanos)>| {
-            interval.is_some_and(|(start, end)| start >= self.quiet_since() && end >= from)
+            let began_run =
+                |end| is_slowed && history.run().is_some_and(|run| self.seen_for(end) <= run.time);
+            interval
+                .is_some_and(|(start, end)| start >= self.quiet_since() && (end >= from || began_run(end)))
         };
         // A loop around a query passes through many places, and achieves nothing.
         let last_poll = self.traced(tid).and_then(|traced| traced.poll.as_ref()).map(|poll| poll.last);
@@ -118,39 +142,24 @@ impl ProcessContext<'_> {
         }
     }
 
-    /// The first thread that `chain` leads to and that makes progress.
-    fn progress_along(&self, chain: &Chain, from: Nanos) -> Option<ThreadName> {
-        let advancing = chain.nodes[1..].iter().find(|node| {
-            let Some(other) = self.other(node.pid) else { return false };
-            let process_advances =
-                || other.process.last_activity >= Some(from) || other.background_progress(from).is_some();
-            other.thread(node.tid).is_some_and(|view| other.thread_progress(view, from).is_some())
-                || node.pid != self.pid() && process_advances()
-        });
-        match (advancing, &chain.end) {
-            (Some(node), _) => Some(self.thread_name(*node)),
-            (None, End::Outside(peer))
-                if self.process.observed.busy_children.get(&peer.pid) >= Some(&from) =>
-            {
-                Some(ThreadName::Foreign { process: peer.clone(), tid: Tid(peer.pid) })
-            }
-            _ => None,
-        }
+    /// The progress of any busy thread or child. A child's CPU time alone is none, since spinning takes that too.
+    pub(super) fn background_progress(&self, from: Nanos) -> Option<Progress> {
+        let busy_thread = |cx: &ProcessContext| {
+            let mut busy =
+                cx.threads().filter(|&view| view.history.is_busy() && cx.role(view) != Role::Helper);
+            busy.find_map(|view| cx.thread_progress(view, from))
+        };
+        let works =
+            |child: &ProcessContext| child.last_activity() >= Some(from) || busy_thread(child).is_some();
+        busy_thread(self)
+            .or_else(|| self.children().find(works).map(|child| Progress::ChildComputes(child.pid())))
+            .or((self.process.observed.reaped_busy >= Some(from)).then_some(Progress::RunsChildren))
     }
 
-    /// The progress of any busy thread or child.
-    fn background_progress(&self, from: Nanos) -> Option<Progress> {
-        let observed = &self.process.observed;
-        let mut busy_threads = self.working_threads().filter(|view| view.history.is_busy());
-        // A child that spins inside a CUDA call is busy too.
-        let is_stuck = |pid: Pid| {
-            self.other(pid).is_some_and(|child| child.uses_gpu() && child.process.last_activity < Some(from))
-        };
-        let busy_children = observed.busy_children.iter().filter(|(_, time)| **time >= from);
-        let child = busy_children.map(|(&pid, _)| Pid(pid)).filter(|&pid| !is_stuck(pid)).min();
-        busy_threads
-            .find_map(|view| self.thread_progress(view, from))
-            .or(child.map(Progress::ChildComputes))
-            .or((observed.reaped_busy >= Some(from)).then_some(Progress::RunsChildren))
+    /// A child that has used a CPU within a stall's length, and may be working or spinning.
+    pub fn busy_child(&self) -> Option<Pid> {
+        let busy =
+            self.process.observed.busy_children.iter().filter(|(_, time)| self.seen_for(**time) < self.stall);
+        busy.map(|(&pid, _)| Pid(pid)).min()
     }
 }

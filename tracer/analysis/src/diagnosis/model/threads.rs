@@ -1,13 +1,14 @@
-//! What each thread is for, what kind of wait it is in, and which thread speaks for the process.
+//! The threads of the latest snapshot, and what kind of wait each is in.
 
 use cuspy_format::Tid;
 use cuspy_format::event::Nanos;
 use cuspy_format::snapshot::{
-    self, Descriptor, Direction, FutexKind, Object, Origin, PythonFrame, Stack, StackFrame, State, Wait,
-    WaitOn,
+    self, Descriptor, Direction, FutexKind, Object, Origin, PythonFrame, PythonObject, Stack, StackFrame,
+    State, ThreadDetails, Wait, WaitOn,
 };
 
 use super::ProcessContext;
+use crate::libraries::{Duty, WaitKind, bare};
 use crate::timeline::{Thread, ThreadHistory};
 
 /// A thread as the latest snapshot shows it, with what the earlier snapshots showed.
@@ -15,6 +16,7 @@ use crate::timeline::{Thread, ThreadHistory};
 pub struct ThreadView<'a> {
     pub thread: &'a snapshot::Thread,
     pub history: &'a ThreadHistory,
+    pub details: Option<&'a ThreadDetails>,
 }
 
 /// The kind of a thread's wait. The kinds that say most about a process come first.
@@ -39,8 +41,12 @@ pub enum WaitClass {
 /// What a thread does, as far as the kernel shows.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum ThreadState {
-    Spinning { cpu_percent: u32 },
+    Spinning {
+        cpu_percent: u32,
+    },
     WaitsForGil,
+    /// The thread is in a wait that has a name in the program's own terms, such as `Queue.get`.
+    Waiting(String),
     Asleep(Wait),
     Uninterruptible(Wait),
     Other(State),
@@ -63,6 +69,10 @@ impl<'a> ThreadView<'a> {
         })
     }
 
+    pub fn has_user_frame(&self) -> bool {
+        self.stack().is_some_and(|stack| stack.frames.iter().any(|frame| frame.origin() == Origin::User))
+    }
+
     pub fn wait_on(&self) -> Option<&'a WaitOn> {
         self.thread.wait.as_ref().map(|wait| &wait.on)
     }
@@ -75,7 +85,64 @@ impl<'a> ThreadView<'a> {
         }
     }
 
+    /// The Python object that the thread waits on, if that could be read.
+    pub fn awaited_object(&self) -> Option<PythonObject> {
+        self.details?.awaits
+    }
+
+    /// What the thread waits for, if a library's table or the interpreter tells.
+    pub fn wait_kind(&self) -> Option<WaitKind> {
+        self.history.recognised.kind().or_else(|| Some(self.builtin_wait()?.0))
+    }
+
+    /// That wait's name in the program's own terms.
+    pub fn wait_name(&self) -> Option<String> {
+        let Some(wait) = self.history.recognised.wait else { return Some(self.builtin_wait()?.1.into()) };
+        let frame = self.stack()?.frames.get(wait.frame)?;
+        Some(match (wait.label, frame.function().unwrap_or_default()) {
+            ("", function) if matches!(wait.kind, WaitKind::Peers | WaitKind::Rendezvous) => {
+                bare(function).replacen("PMPI_", "MPI_", 1)
+            }
+            // Before 3.11, a frame does not name its class.
+            ("", "wait" | "wait_for") => "a wait for an Event or a Condition".into(),
+            ("", function) => function.into(),
+            (label, _) => label.into(),
+        })
+    }
+
+    /// Python's locks and its simplest queue are written in C, so the thread waits in the line that uses them.
+    fn builtin_wait(&self) -> Option<(WaitKind, &'static str)> {
+        let caller = self.stack()?.frames.iter().find(|frame| frame.origin() != Origin::System);
+        let is_semaphore = matches!(self.wait_on()?, WaitOn::Futex { role: FutexKind::Semaphore, .. });
+        Some(match (self.awaited_object(), caller) {
+            (Some(PythonObject::Lock), _) => (WaitKind::Result, "Lock.acquire"),
+            (Some(PythonObject::RecursiveLock { .. }), _) => (WaitKind::Result, "RLock.acquire"),
+            (Some(PythonObject::SimpleQueue), _) => (WaitKind::Work, "SimpleQueue.get"),
+            (Some(PythonObject::SharedLock), _) => (WaitKind::SharedLock, "a multiprocessing lock"),
+            (Some(PythonObject::Thread { .. }), _) => (WaitKind::Result, "Thread.join"),
+            // It may be any of those, so any process that shares it could end the wait.
+            (_, Some(StackFrame::Python(_))) if is_semaphore => {
+                (WaitKind::SharedLock, "a Python lock or queue")
+            }
+            _ => return None,
+        })
+    }
+
+    /// Whether the thread handles a request.
+    pub fn is_handler(&self) -> bool {
+        self.history.recognised.duty == Some(Duty::Handler)
+    }
+
+    pub fn is_timed(&self) -> bool {
+        self.thread.wait.as_ref().is_some_and(|wait| wait.timed)
+    }
+
     pub fn state(&self) -> ThreadState {
+        if let Some(name) =
+            self.wait_name().filter(|_| matches!(self.thread.state, State::Running | State::Sleeping))
+        {
+            return ThreadState::Waiting(name);
+        }
         match (self.thread.state, &self.thread.wait, self.history.cpu) {
             (State::Running, _, Some(share)) if self.history.is_busy() => {
                 ThreadState::Spinning { cpu_percent: (share * 100.0).round_ties_even() as u32 }
@@ -102,6 +169,9 @@ impl<'a> ThreadView<'a> {
                     ..
                 },
             ) => WaitClass::Owned,
+            _ if matches!(self.awaited_object(), Some(PythonObject::RecursiveLock { owner: Some(_) })) => {
+                WaitClass::Owned
+            }
             _ if descriptors.iter().any(awaits_requests) => WaitClass::Listening,
             _ if descriptors.iter().any(|it| !matches!(it.object, Object::Kernel { .. })) => {
                 WaitClass::Connected
@@ -131,11 +201,13 @@ fn awaits_requests(descriptor: &Descriptor) -> bool {
 impl<'a> ProcessContext<'a> {
     /// The living threads of the latest snapshot, main thread first.
     pub fn threads(&self) -> impl Iterator<Item = ThreadView<'a>> + use<'a> {
-        let histories = &self.process.observed.threads;
+        let (histories, details) = (&self.process.observed.threads, self.details());
+        let view = move |thread: &'a snapshot::Thread| {
+            let details = details.and_then(|details| details.thread(Tid(thread.tid)));
+            Some(ThreadView { thread, history: histories.get(&thread.tid)?, details })
+        };
         let threads = self.snapshot().into_iter().flat_map(|snapshot| &snapshot.threads);
-        threads
-            .filter(|thread| thread.state != State::Zombie)
-            .filter_map(|thread| Some(ThreadView { thread, history: histories.get(&thread.tid)? }))
+        threads.filter(|thread| thread.state != State::Zombie).filter_map(view)
     }
 
     /// The stacks of those threads, as far as they could be read.
@@ -145,7 +217,9 @@ impl<'a> ProcessContext<'a> {
 
     /// A thread in the latest snapshot.
     pub fn thread(&self, tid: Tid) -> Option<ThreadView<'a>> {
-        self.threads().find(|view| view.tid() == tid)
+        let thread = self.snapshot()?.thread(tid.0).filter(|thread| thread.state != State::Zombie)?;
+        let details = self.details().and_then(|details| details.thread(tid));
+        Some(ThreadView { thread, history: self.process.observed.threads.get(&tid.0)?, details })
     }
 
     /// The same, provided that the snapshot is from after `since`.
@@ -168,42 +242,11 @@ impl<'a> ProcessContext<'a> {
         Tid(self.process.pid)
     }
 
-    /// The threads that are not a library's idle helpers.
-    pub fn working_threads(&self) -> impl Iterator<Item = ThreadView<'a>> + use<'a> {
-        self.threads().filter(|view| !view.thread.is_idle_helper())
-    }
-
-    /// The threads whose progress is the process's: the main thread, and those that have completed a GPU call.
-    pub fn application_threads(&self) -> impl Iterator<Item = ThreadView<'a>> + use<'a> {
-        let (process, first) = (self.process, self.working_threads().next().map(|view| view.tid()));
-        let has_acted = move |tid: Tid| process.threads.get(&tid.0).is_some_and(|it| it.last_activity > 0);
-        self.working_threads().filter(move |view| Some(view.tid()) == first || has_acted(view.tid()))
-    }
-
-    /// The thread of the latest snapshot that says most about the process.
-    pub fn key_thread(&self) -> Option<ThreadView<'a>> {
-        let in_call = self.open_calls().first().and_then(|call| self.thread(call.tid));
-        in_call.or_else(|| self.application_threads().min_by_key(ThreadView::wait_class))
-    }
-
-    /// The same thread's id, which a traced call gives even where there is no snapshot.
-    pub fn key_tid(&self) -> Option<Tid> {
-        self.open_calls().first().map(|call| call.tid).or_else(|| Some(self.key_thread()?.tid()))
-    }
-
     /// The kind of a thread's wait. For a thread that joins another, it is the kind of the other's wait.
     pub fn wait_class_behind_join(&self, view: ThreadView) -> WaitClass {
         let Some(&WaitOn::Futex { role: FutexKind::Join { tid }, .. }) = view.wait_on() else {
             return view.wait_class();
         };
         self.thread(Tid(tid)).map_or(WaitClass::Owned, |joined| joined.wait_class())
-    }
-
-    /// Whether one of the program's own threads waits for requests. A framework has such threads in any job.
-    pub fn has_server_thread(&self) -> bool {
-        let is_own =
-            |frame: &StackFrame| frame.origin() == Origin::User || matches!(frame, StackFrame::Python(_));
-        let mut listeners = self.working_threads().filter(|view| view.wait_class() == WaitClass::Listening);
-        listeners.any(|view| view.stack().is_none_or(|stack| stack.frames.iter().any(is_own)))
     }
 }

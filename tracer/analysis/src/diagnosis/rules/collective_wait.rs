@@ -1,15 +1,18 @@
-//! A wait for the GPU, or an NCCL call, that needs other ranks. One process cannot show which rank is at fault.
+//! A wait for the GPU, an NCCL call or an operation on the host that needs other ranks. One process cannot show which rank is at fault.
 
 use cuspy_format::catalogue::Api;
 
-use super::{device_work, hidden_sync, polling, stuck_call};
-use crate::diagnosis::Cause;
+use super::{background, device_work, hidden_sync, polling, stuck_call};
 use crate::diagnosis::finding::{CollectiveStage, Doubt, Evidence, Finding, Reason};
-use crate::diagnosis::model::ProcessContext;
+use crate::diagnosis::model::{Blocker, CollectiveWait, ProcessContext};
+use crate::diagnosis::{Cause, Confidence, Verdict};
 use crate::timeline::Lane;
 
 pub fn check<'a>(cx: &ProcessContext<'a>) -> Option<Finding<'a>> {
-    let wait = cx.collective_wait().filter(|wait| wait.involves_nccl && wait.length >= cx.stall)?;
+    let wait = cx.collective_wait().filter(|wait| wait.needs_peers && wait.length >= cx.stall)?;
+    if let Blocker::OnHost { is_rendezvous, .. } = wait.call {
+        return on_host(cx, wait, is_rendezvous);
+    }
     // A host function that does not return holds the stream up, whatever is queued behind it.
     if cx.chain(wait.tid).through_stream {
         return None;
@@ -36,6 +39,23 @@ pub fn check<'a>(cx: &ProcessContext<'a>) -> Option<Finding<'a>> {
         finding = finding.doubted(Doubt::LaunchedSince);
     }
     Some(finding)
+}
+
+fn on_host<'a>(cx: &ProcessContext<'a>, wait: CollectiveWait, is_rendezvous: bool) -> Option<Finding<'a>> {
+    let history = cx.thread(wait.tid)?.history;
+    let stage = if is_rendezvous { CollectiveStage::Joining } else { CollectiveStage::OnHost };
+    let reason = Reason::CollectiveWait { call: wait.call, stage };
+    let finding = Finding::new(Verdict::Blocked, Cause::CollectiveWait, Confidence::Likely, reason)
+        .lasting(wait.length, true)
+        .with([Evidence::Thread(wait.tid)])
+        .with(cx.uses_gpu().then(|| background(cx.quiet_since())));
+    let has_slept = history.asleep_since.is_some_and(|asleep| 2 * cx.seen_for(asleep) >= cx.stall);
+    // MPI spins. A loop of short operations looks the same, but a job that has used its GPU would go on using it.
+    Some(match cx.sees_calls && cx.uses_gpu() {
+        _ if has_slept || is_rendezvous => finding,
+        true => finding.doubted(Doubt::MayRepeat),
+        false => finding.doubted(Doubt::MayRepeat).judged(Verdict::Unknown),
+    })
 }
 
 /// The finding that applies if the other ranks have done their part.

@@ -5,9 +5,9 @@ use cuspy_format::snapshot::{Child, Peer, State};
 
 use super::background;
 use crate::diagnosis::finding::{Builder, Evidence, Finding, Reason};
-use crate::diagnosis::libraries::{COMPILER_LIBRARIES, COMPILER_PROGRAMS};
 use crate::diagnosis::model::{ProcessContext, ThreadView};
 use crate::diagnosis::{Cause, Confidence, Verdict};
+use crate::libraries::{COMPILER_LIBRARIES, COMPILER_PROGRAMS};
 
 pub fn check<'a>(cx: &ProcessContext<'a>) -> Option<Finding<'a>> {
     if cx.process.exit.is_some() || cx.snapshot_time() < cx.quiet_since() {
@@ -21,8 +21,11 @@ pub fn check<'a>(cx: &ProcessContext<'a>) -> Option<Finding<'a>> {
 
 fn in_thread<'a>(cx: &ProcessContext<'a>) -> Option<Finding<'a>> {
     // A thread that sleeps inside the compiler is waiting for something else.
-    let active =
-        || cx.working_threads().filter(|view| runs(view) || cx.age(view.history.still_since) < cx.stall);
+    let active = || {
+        cx.threads().filter(|view| {
+            !view.thread.is_idle_helper() && (runs(view) || cx.age(view.history.still_since) < cx.stall)
+        })
+    };
     let in_library = |view: ThreadView| {
         let library = COMPILER_LIBRARIES
             .into_iter()

@@ -6,11 +6,11 @@
 use cuspy_format::event::Nanos;
 use cuspy_format::{Pid, Tid};
 
-use super::{PATIENCE, background, own_trouble, undecided};
+use super::{PATIENCE, background, endless_wait, own_trouble, undecided};
 use crate::diagnosis::finding::{Evidence, Finding, Reason};
-use crate::diagnosis::libraries::{AWAITS_BATCH, DATA_WORKER_LOOP, TASK_QUEUE};
 use crate::diagnosis::model::ProcessContext;
 use crate::diagnosis::{Cause, Confidence, Verdict};
+use crate::libraries::{DATA_WORKER_LOOP, WaitKind};
 
 /// A worker is the child of the training process, or of that process's fork server.
 const GENERATIONS: usize = 2;
@@ -19,6 +19,9 @@ pub fn check_worker<'a>(cx: &ProcessContext<'a>) -> Option<Finding<'a>> {
     let since = is_loading(cx).then(|| asleep_since(cx))??;
     let mut ancestors = cx.ancestor_pids().take(GENERATIONS).filter_map(|pid| cx.other(pid));
     let trainer = ancestors.find(|it| BatchWait::of(it).is_some_and(|wait| wait.has_lasted()))?.peer();
+    if let Some(own) = endless_wait::find(cx).filter(|own| own.conclusion.cause == Cause::ForkAfterInit) {
+        return Some(own);
+    }
     let finding =
         Finding::new(Verdict::Blocked, Cause::DataWorker, Confidence::Likely, Reason::DataWorker { trainer });
     Some(finding.lasting(cx.age(since), true).with([Evidence::Chain(cx.chain(cx.main_tid()))]))
@@ -53,8 +56,7 @@ struct BatchWait<'a> {
 
 impl<'a> BatchWait<'a> {
     fn of(cx: &ProcessContext<'a>) -> Option<Self> {
-        let tid =
-            cx.threads().find(|view| view.python_frames().any(|frame| AWAITS_BATCH.matches(frame)))?.tid();
+        let tid = cx.threads().find(|view| view.wait_kind() == Some(WaitKind::Batch))?.tid();
         let since = cx.silent_since();
         if !cx.is_current() || !cx.uses_gpu() || cx.seen_for(since) < cx.stall {
             return None;
@@ -74,10 +76,13 @@ impl<'a> BatchWait<'a> {
 /// Whether the process is a worker that has a task.
 fn is_loading(cx: &ProcessContext) -> bool {
     let Some(main) = cx.thread(cx.main_tid()).filter(|_| cx.is_current()) else { return false };
-    let mut calls = main.python_frames().zip(main.python_frames().skip(1));
-    calls
-        .find(|(_, caller)| DATA_WORKER_LOOP.matches(caller))
-        .is_some_and(|(called, _)| !TASK_QUEUE.matches(called))
+    let is_worker =
+        main.stack().is_some_and(|stack| stack.frames.iter().any(|it| DATA_WORKER_LOOP.matches(it)));
+    // A worker that has no task wakes every few seconds, and may be caught between two waits.
+    let is_in_loop = main.stack().and_then(|stack| stack.frames.iter().find(|it| it.native().is_none()));
+    is_worker
+        && main.wait_kind() != Some(WaitKind::Task)
+        && !is_in_loop.is_some_and(|it| DATA_WORKER_LOOP.matches(it))
 }
 
 /// Since when a worker has done nothing. A worker that wakes may be receiving data, which the kernel does not count.

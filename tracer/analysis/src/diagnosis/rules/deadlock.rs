@@ -1,11 +1,11 @@
 //! Threads that wait for each other, perhaps by way of a host function on a stream.
 
-use cuspy_format::snapshot::WaitOn;
+use cuspy_format::snapshot::{Direction, PythonObject, WaitOn};
 
 use super::background;
 use crate::SECOND;
 use crate::diagnosis::finding::{Evidence, Finding, Reason};
-use crate::diagnosis::model::{Chain, End, ProcessContext, ThreadView};
+use crate::diagnosis::model::{Chain, End, Node, ProcessContext, ThreadView, WaitClass};
 use crate::diagnosis::{Cause, Confidence, Verdict};
 
 pub fn check<'a>(cx: &ProcessContext<'a>) -> Option<Finding<'a>> {
@@ -18,6 +18,8 @@ pub fn check<'a>(cx: &ProcessContext<'a>) -> Option<Finding<'a>> {
     let (cause, reason) = if chain.through_stream {
         let needs_gil = threads(cx, &chain).any(|view| view.thread.waits_for_gil());
         (Cause::CallbackDeadlock, Reason::CallbackDeadlock { needs_gil })
+    } else if let Some(reason) = through_pipe(cx, &chain) {
+        (Cause::LockCycle, reason)
     } else {
         (Cause::LockCycle, Reason::LockCycle { threads: chain.nodes.len(), is_exact: chain.is_exact })
     };
@@ -30,19 +32,49 @@ pub fn check<'a>(cx: &ProcessContext<'a>) -> Option<Finding<'a>> {
     Some(finding.with([Evidence::Chain(chain), background(since)]))
 }
 
+/// None if the cycle is made of locks and exits alone.
+fn through_pipe<'a>(cx: &ProcessContext, chain: &Chain) -> Option<Reason<'a>> {
+    threads(cx, chain).find(|view| !view.descriptors().is_empty())?;
+    let writes = |&node: &Node| {
+        let descriptors = cx.thread_at(node).map_or(&[][..], |view| view.descriptors());
+        descriptors.iter().any(|it| it.direction == Direction::Write)
+    };
+    let Some(position) = chain.nodes.iter().position(writes) else { return Some(Reason::SilentPeers) };
+    let [writer, reader] =
+        [position, position + 1].map(|it| cx.thread_name(chain.nodes[it % chain.nodes.len()]));
+    Some(Reason::FullPipe { writer, reader })
+}
+
 /// Whether there is a cycle that has not yet lasted for long enough to count.
 pub fn is_forming(cx: &ProcessContext) -> bool {
     cycles(cx).any(|chain| !has_lasted(cx, &chain))
 }
 
-/// Two processes that read from each other are usually idle, so only locks and streams make an inexact cycle.
+/// Two processes that read from each other with timeouts may be idle, so only locks, streams and full pipes make an
+/// inexact cycle.
 fn cycles(cx: &ProcessContext) -> impl Iterator<Item = Chain> {
-    let is_of_locks =
-        |chain: &Chain| threads(cx, chain).all(|view| matches!(view.wait_on(), Some(WaitOn::Mutex { .. })));
-    let chains = cx.working_threads().filter(|_| cx.is_current()).map(|view| cx.chain(view.tid()));
+    let is_of_locks = |chain: &Chain| threads(cx, chain).all(|view| is_in_lock(&view));
+    let has_writer = |chain: &Chain| matches!(through_pipe(cx, chain), Some(Reason::FullPipe { .. }));
+    // A thread whose wait names nobody is in no cycle.
+    let may_name = |view: &ThreadView| {
+        let class = view.wait_class();
+        matches!(class, WaitClass::Owned | WaitClass::Connected)
+            || view.awaited_object().is_some()
+            || cx.call_of(view.tid()).is_some()
+    };
+    let chains = cx
+        .working_threads()
+        .filter(move |view| cx.is_current() && may_name(view))
+        .map(|view| cx.chain(view.tid()));
     chains.filter(move |chain| {
-        chain.end == End::Cycle(0) && (chain.is_exact || chain.through_stream || is_of_locks(chain))
+        chain.end == End::Cycle(0)
+            && (chain.is_exact || chain.through_stream || is_of_locks(chain) || has_writer(chain))
     })
+}
+
+fn is_in_lock(view: &ThreadView) -> bool {
+    matches!(view.wait_on(), Some(WaitOn::Mutex { .. }))
+        || matches!(view.awaited_object(), Some(PythonObject::RecursiveLock { .. }))
 }
 
 fn threads<'a>(cx: &ProcessContext<'a>, chain: &Chain) -> impl Iterator<Item = ThreadView<'a>> {
@@ -51,7 +83,9 @@ fn threads<'a>(cx: &ProcessContext<'a>, chain: &Chain) -> impl Iterator<Item = T
 
 /// A snapshot reads threads one after another, so a single snapshot can show a cycle that never existed.
 fn has_lasted(cx: &ProcessContext, chain: &Chain) -> bool {
-    cx.seen_for(chain.since) >= cx.stall.min(SECOND / 2)
+    // Processes are read at different times, and a pipe shows no owner that could be checked twice.
+    let has_pipe = threads(cx, chain).any(|view| !view.descriptors().is_empty());
+    cx.seen_for(chain.since) >= if has_pipe { cx.stall } else { cx.stall.min(SECOND / 2) }
 }
 
 fn has_stalled(cx: &ProcessContext, chain: &Chain) -> bool {

@@ -1,4 +1,4 @@
-//! Launches were refused, as when the program has no code for this GPU, or an OpenCL program was not built.
+//! Launches were refused, an OpenCL program was not built, or NCCL gave an error.
 
 use cuspy_format::catalogue::{Api, Op};
 
@@ -48,6 +48,16 @@ pub fn builds_remark<'a>(cx: &ProcessContext<'a>) -> Option<Finding<'a>> {
     let finding = Finding::new(None, Cause::BuildFailed, Confidence::Proven, Reason::BuildFailed)
         .with(errors.map(Evidence::ErrorCount));
     (!finding.evidence.is_empty()).then_some(finding)
+}
+
+/// A program may get past an error of NCCL's by making a new communicator, so it is trouble only if the program failed.
+pub fn check_nccl<'a>(cx: &ProcessContext<'a>) -> Option<Finding<'a>> {
+    cx.exit_status().filter(|status| status.is_failure() && !status.is_cancellation())?;
+    let errors =
+        || errors(cx).filter(|error| error.function.api == Api::Nccl && !Api::Nccl.is_success(error.result));
+    let reason = Reason::NcclFailed(errors().max_by_key(|error| error.times)?);
+    let finding = Finding::new(Verdict::Failing, Cause::NcclError, Confidence::Likely, reason);
+    Some(finding.with(errors().map(Evidence::ErrorCount)))
 }
 
 fn errors<'a>(cx: &ProcessContext<'a>) -> impl Iterator<Item = ErrorCount<'a>> {

@@ -5,9 +5,9 @@ use cuspy_format::snapshot::{Object, State};
 
 use super::background;
 use crate::diagnosis::finding::{Evidence, Finding, Reason};
-use crate::diagnosis::libraries::NVIDIA_DEVICES;
 use crate::diagnosis::model::{ProcessContext, ThreadView};
 use crate::diagnosis::{Cause, Confidence, Verdict};
+use crate::libraries::NVIDIA_DEVICES;
 
 /// Whether the latest snapshot has the whole process frozen or stopped, for however short a time.
 pub fn holds_every_thread(cx: &ProcessContext) -> bool {

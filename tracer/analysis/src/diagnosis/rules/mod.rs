@@ -6,8 +6,10 @@ mod compiling;
 mod data_worker;
 mod dead_context;
 mod deadlock;
+mod debugger;
 mod device_work;
 mod ended;
+mod endless_wait;
 mod failed_calls;
 mod fork_after_init;
 mod halted;
@@ -21,6 +23,7 @@ mod polling;
 mod premature;
 mod remarks;
 mod stale_lock;
+mod starved;
 mod stuck_call;
 mod thrashing;
 mod undecided;
@@ -40,7 +43,7 @@ use super::{Cause, Confidence, Verdict};
 type Rule = for<'a> fn(&ProcessContext<'a>) -> Option<Finding<'a>>;
 
 /// The rules that judge a process by its own state. The more specific explanation comes first.
-const OWN_STATE: [Rule; 20] = [
+const OWN_STATE: &[Rule] = &[
     halted::check,
     deadlock::check,
     dead_context::check,
@@ -50,7 +53,10 @@ const OWN_STATE: [Rule; 20] = [
     out_of_memory::check,
     failed_calls::check_launches,
     failed_calls::check_builds,
+    failed_calls::check_nccl,
     compiling::check,
+    starved::check,
+    debugger::check,
     stuck_call::while_initialising,
     unset_event::check,
     collective_wait::check,
@@ -60,14 +66,16 @@ const OWN_STATE: [Rule; 20] = [
     polling::check,
     stale_lock::check,
     orphan::check,
+    orphan::check_spawned,
     data_worker::check_worker,
 ];
-/// The rules that are tried when none of those applies. The first two judge other processes by [`OWN_STATE`].
-const OTHERWISE: [Rule; 4] = [data_worker::check_trainer, host_wait::check, ended::check, healthy::check];
+/// The rules that are tried when none of those applies. Two of them judge other processes by [`own_trouble`].
+const OTHERWISE: &[Rule] =
+    &[data_worker::check_trainer, endless_wait::check, host_wait::check, ended::check, healthy::check];
 
 /// The finding that gives the verdict, and then the remarks.
 pub fn apply<'a>(cx: &ProcessContext<'a>) -> Vec<Finding<'a>> {
-    let first = match OWN_STATE.iter().chain(&OTHERWISE).find_map(|rule| rule(cx)) {
+    let first = match OWN_STATE.iter().chain(OTHERWISE).find_map(|rule| rule(cx)) {
         Some(finding) if premature::applies(cx, &finding.conclusion) => undecided::awaiting(finding),
         Some(finding) => finding,
         None => undecided::explain(cx),
@@ -78,7 +86,8 @@ pub fn apply<'a>(cx: &ProcessContext<'a>) -> Vec<Finding<'a>> {
 
 /// The trouble that a process is in by its own state, and not by waiting for another process.
 fn own_trouble<'a>(cx: &ProcessContext<'a>) -> Option<Finding<'a>> {
-    OWN_STATE.iter().find_map(|rule| rule(cx)).filter(|finding| finding.conclusion.is_trouble())
+    let finding = OWN_STATE.iter().find_map(|rule| rule(cx)).or_else(|| endless_wait::find(cx));
+    finding.filter(|finding| finding.conclusion.is_trouble())
 }
 
 /// A finding about a call that does not return, with the doubts that every such finding shares.
@@ -97,11 +106,12 @@ fn blocked_in<'a>(
         let snapshots =
             cx.thread(call.tid).and_then(|view| view.history.in_call).map_or(0, |(_, count)| count);
         finding = finding.doubted(Doubt::MayBeLoop { snapshots });
-        // Other threads that wait all the while, or a GPU that does next to nothing, speak against such a loop.
+        // Other threads that wait all the while, or a GPU that runs nothing, speak against such a loop. Low power
+        // does not, since a loop of small kernels draws little too.
         let is_confirmed =
             cx.open_calls().iter().any(|other| other.is_one_call && other.length >= cx.stall / 2)
                 || chain.through_stream && cx.seen_for(chain.since) >= cx.stall / 2
-                || matches!(cx.load(call.since), Some(Load::Idle | Load::Spinning));
+                || cx.load(call.since) == Some(Load::Idle);
         if !is_confirmed {
             finding = finding.judged(Verdict::Unknown);
         }

@@ -1,4 +1,5 @@
-//! A forked worker outlives its parent, and keeps the GPU's memory taken by holding the device files open.
+//! A worker outlives its parent, and keeps the GPU's memory taken. A forked one does so by holding the parent's device
+//! files open.
 
 use cuspy_format::Pid;
 use cuspy_format::event::Nanos;
@@ -6,8 +7,8 @@ use cuspy_format::snapshot::State;
 
 use crate::SECOND;
 use crate::diagnosis::finding::{Doubt, Evidence, Finding, Reason};
-use crate::diagnosis::model::ProcessContext;
-use crate::diagnosis::{Cause, Confidence, Verdict};
+use crate::diagnosis::model::{Outlook, ProcessContext};
+use crate::diagnosis::{Cause, Confidence, ExitStatus, Verdict};
 use crate::timeline::Timeline;
 
 /// How long the forked workers of a process that has exited get to follow it, before they count as orphans.
@@ -36,11 +37,31 @@ pub fn check<'a>(cx: &ProcessContext<'a>) -> Option<Finding<'a>> {
         .then(|| finding.lasting(cx.seen_for(since), true).doubted(Doubt::ParentMayBeJob))
 }
 
+/// A worker that has a context of its own waits for work, which its parent has not lived to send.
+pub fn check_spawned<'a>(cx: &ProcessContext<'a>) -> Option<Finding<'a>> {
+    let (parent, exit) = cx.process.surroundings.failed_parent.as_ref()?;
+    let key = cx
+        .key_thread()
+        .filter(|_| cx.process.exit.is_none() && cx.uses_gpu() && cx.open_calls().is_empty())?;
+    let (chain, since) = (cx.chain(key.tid()), cx.still_since().max(exit.time));
+    let reason = Reason::Abandoned { parent: parent.clone(), exit: ExitStatus::of(exit.status) };
+    (chain.outlook >= Outlook::Polling && cx.seen_for(since) >= grace(cx)).then(|| {
+        Finding::new(Verdict::Failing, Cause::Orphan, Confidence::Likely, reason)
+            .lasting(cx.age(exit.time), false)
+            .with([Evidence::Chain(chain), Evidence::MemoryHeld, Evidence::Gpu])
+    })
+}
+
 /// Whether some worker has outlived its parent, and needs further snapshots to show whether it is an orphan.
 pub fn awaits_orphans(timeline: &Timeline, stall: Nanos) -> bool {
-    let workers = timeline.processes().filter(|process| process.forked_after_init && process.exit.is_none());
-    workers.map(|worker| ProcessContext::new(timeline, worker, stall)).any(|cx| {
-        let Some(exit) = parent_exit(&cx) else { return false };
+    let living = timeline.processes().filter(|process| process.exit.is_none());
+    living.map(|worker| ProcessContext::new(timeline, worker, stall)).any(|cx| {
+        if let Some((_, exit)) =
+            cx.process.surroundings.failed_parent.as_ref().filter(|_| cx.process.has_initialised)
+        {
+            return cx.age(exit.time) < 3 * grace(&cx) && check_spawned(&cx).is_none();
+        }
+        let Some(exit) = parent_exit(&cx).filter(|_| cx.process.forked_after_init) else { return false };
         // On a crowded host, a worker can be runnable for long on its way to its first wait.
         let is_starting = cx
             .key_thread()

@@ -27,7 +27,11 @@ pub fn check<'a>(cx: &ProcessContext<'a>) -> Option<Finding<'a>> {
     };
     let checks: Vec<_> = cx.process.observed.path_checks.iter().filter(is_relevant).collect();
     let check = *checks.iter().max_by_key(|check| check.count)?;
-    if check.count < FEWEST_CHECKS || checks.len() > MOST_PATHS {
+    // A lock that a living process holds is a wait for that process.
+    let is_held =
+        cx.details().is_some_and(|details| details.locked_files.iter().any(|it| it.path == check.path));
+    let was_checked = cx.process.observed.previous_time > Some(check.span.0);
+    if check.count < FEWEST_CHECKS || checks.len() > MOST_PATHS || is_held || !was_checked {
         return None;
     }
     let (verdict, confidence) = match check.exists {
@@ -35,6 +39,7 @@ pub fn check<'a>(cx: &ProcessContext<'a>) -> Option<Finding<'a>> {
             (Verdict::Blocked, Confidence::Likely)
         }
         Some(true) => (Verdict::Blocked, Confidence::Possible),
+        _ if !cx.uses_gpu() && cx.children().any(|child| child.uses_gpu()) => return None,
         // Many healthy workers take their orders by waiting for a file to appear.
         _ => (Verdict::Unknown, Confidence::Possible),
     };

@@ -5,9 +5,9 @@ use cuspy_format::snapshot::Object;
 
 use super::{background, blocked_in, stuck_beside};
 use crate::diagnosis::finding::{Evidence, Finding, Lead, Reason};
-use crate::diagnosis::libraries::MPS_CONTROL_SOCKET;
 use crate::diagnosis::model::{End, OpenCall, ProcessContext, ThreadView};
 use crate::diagnosis::{Cause, Confidence};
+use crate::libraries::MPS_CONTROL_SOCKET;
 
 pub fn while_initialising<'a>(cx: &ProcessContext<'a>) -> Option<Finding<'a>> {
     let starts = |op| matches!(op, Op::Init | Op::CreateContext | Op::RetainPrimary);

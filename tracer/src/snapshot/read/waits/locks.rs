@@ -56,6 +56,15 @@ impl HeldLock {
     }
 }
 
+/// The processes that took the locks on a file, or none if the file is not locked. On overlayfs and Btrfs, `stat` and
+/// `/proc/locks` name different devices, so only the inode is compared.
+pub fn lock_takers(inode: u64) -> Option<Vec<u32>> {
+    let table = proc::text("/proc/locks").ok()?;
+    let held: Vec<_> =
+        table.lines().filter_map(HeldLock::parse).filter(|held| held.file.2 == inode).collect();
+    (!held.is_empty()).then(|| held.iter().filter_map(|held| held.taker).collect())
+}
+
 impl WaitResolver {
     pub(super) fn flock(&self, call: &KernelEntry) -> Option<WaitOn> {
         let exclusive = call.int(1) & libc::LOCK_EX != 0;

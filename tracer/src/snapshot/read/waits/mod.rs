@@ -8,6 +8,7 @@ mod sockets;
 
 use std::cell::{Cell, OnceCell};
 
+pub use self::locks::lock_takers;
 use super::files::{AllOpenFiles, OpenFile};
 use super::inet_sockets::{self, InetSocket};
 use super::proc::{self, Memory};

@@ -17,7 +17,9 @@ pub fn check(job: &JobContext) -> Option<JobFinding> {
     let confidence = match collective {
         _ if lacks_snapshots => Confidence::Possible,
         // The rank may be receiving data, or waiting for a thread that works.
-        _ if first.own.cause == Cause::HostWait && !first.own.is_trouble() => Confidence::Possible,
+        _ if first.own.cause == Cause::HostWait && !first.own.is_trouble() && !first.only_sleeps() => {
+            Confidence::Possible
+        }
         Some(_) if first.own.cause == Cause::TooShort => Confidence::Likely,
         Some(_) => Confidence::Proven,
         None if wait_together && most_wait => Confidence::Likely,
@@ -25,13 +27,41 @@ pub fn check(job: &JobContext) -> Option<JobFinding> {
     };
     let has_issued =
         collective.is_some_and(|it| job.collectives[it].arrived.iter().any(|own| own.member == index));
-    let has_own_trouble = first.own.is_trouble() && !first.is_leaving();
+    let has_own_trouble = first.own.is_trouble() && !first.is_leaving() && first.host_operation().is_none();
     let reason = JobReason::Absent { suspects: absent.clone(), has_issued, has_own_trouble };
     let mut finding = stall(job, Cause::RankAbsent, confidence, reason);
     if lacks_snapshots {
         finding = finding.with(JobEvidence::TooFewSnapshots);
     }
+    if absent
+        .iter()
+        .map(|it| &job.members[it.member])
+        .all(|member| member.may_compute && !member.own.is_trouble())
+    {
+        (finding.conclusion.verdict, finding.conclusion.confidence) =
+            (Some(Verdict::Unknown), Confidence::Possible);
+        finding = finding.with(JobEvidence::MayCompute);
+    } else if first.own.cause == Cause::CannotExit && first.own.state() == Verdict::Failing {
+        finding.conclusion.verdict = Some(Verdict::Failing);
+    } else if has_own_trouble {
+        // Whether or not the others are in one endless call, this rank holds the job up.
+        finding.conclusion.verdict = Some(Verdict::Blocked);
+        finding.evidence.retain(|evidence| !matches!(evidence, JobEvidence::MayBeLoop));
+    }
     Some(finding.blaming(absent))
+}
+
+/// The ranks of a server wait in a collective for the one that takes the requests.
+pub fn serving(job: &JobContext) -> Option<JobFinding> {
+    let listens = |suspect: &Suspect| {
+        let own = job.members[suspect.member].own;
+        own.cause == Cause::WaitingForInput && job.members[suspect.member].is_listening
+    };
+    let servers = suspects(job, listens).filter(|servers| servers.len() == job.suspects.len())?;
+    let reason = JobReason::Serving { suspects: servers.clone() };
+    let mut finding = stall(job, Cause::WaitingForInput, Confidence::Likely, reason);
+    finding.conclusion.verdict = Some(Verdict::Idle);
+    Some(finding)
 }
 
 /// The others are stuck destroying a communicator, because the rank has ended without doing so or stays away.

@@ -1,9 +1,14 @@
 //! A rank has ended, and the others wait for that rank.
 
+use cuspy_format::event::Nanos;
+
 use super::{JobContext, JobEvidence, JobFinding, JobReason, Suspect, stall, suspects};
 use crate::MILLISECOND;
-use crate::diagnosis::{Cause, Conclusion, Confidence, Verdict};
+use crate::diagnosis::{Cause, Conclusion, Confidence, ExitStatus, Verdict};
 use crate::timeline::Lane;
+
+/// Ranks that end closer together than this may have met the same error.
+const TOGETHER: Nanos = 5 * MILLISECOND;
 
 pub fn check(job: &JobContext) -> Option<JobFinding> {
     let mut dead = suspects(job, |it| job.is_gone(it.member) && !job.is_missed_at_exit(it))?;
@@ -36,7 +41,7 @@ pub fn vanished(job: &JobContext) -> Option<JobFinding> {
     if !job.suspects.is_empty() && job.suspects.iter().all(|it| job.members[it.member].progress.is_some()) {
         return None;
     }
-    let waits_for_peers = job.stalled.len() > 1 || job.members[job.stalled[0]].waits_in_nccl();
+    let waits_for_peers = job.stalled.len() > 1 || job.members[job.stalled[0]].needs_peers();
     let is_at_exit = job.stalled.iter().all(|&index| job.members[index].is_leaving());
     let cause = if is_at_exit { Cause::StuckAtExit } else { Cause::RankDead };
     let confidence = if waits_for_peers { Confidence::Likely } else { Confidence::Possible };
@@ -64,4 +69,26 @@ pub fn took_the_job_down(job: &JobContext) -> Option<JobFinding> {
     let suspect = Suspect { member: index, collective: Some(collective) };
     let conclusion = Conclusion::new(Verdict::Failing, Cause::RankDead, Confidence::Likely);
     Some(JobFinding::new(conclusion, JobReason::DiedFirst { suspect, exit }).blaming(vec![suspect]))
+}
+
+/// The job is over, and a rank failed before anything ended it. The others may have failed for lack of that rank.
+pub fn failed_first(job: &JobContext) -> Option<JobFinding> {
+    let exits: Vec<_> =
+        job.members.iter().map(|member| Some((member.end, member.exit?))).collect::<Option<_>>()?;
+    let failures = exits.iter().enumerate().filter(|(_, (_, exit))| exit.is_failure());
+    let (index, &(end, exit)) = failures.min_by_key(|(_, (end, _))| *end)?;
+    let is_alike = |&(other_end, other): &(_, ExitStatus)| other == exit && other_end < end + TOGETHER;
+    let alike = exits.iter().filter(|other| is_alike(other)).count();
+    let was_killed_whole = exits.iter().all(|(_, other)| *other == exit)
+        && !exit.is_crash()
+        && !matches!(exit, ExitStatus::Code(_));
+    // A rank's own error says more than the order of the exits.
+    let has_own_cause = job.members.iter().any(|member| member.own.state() == Verdict::Failing);
+    if exit.is_cancellation() || was_killed_whole || has_own_cause {
+        return None;
+    }
+    let first = (alike == 1).then_some(index);
+    let conclusion = Conclusion::new(Verdict::Failing, Cause::RankDead, Confidence::Likely);
+    let odd = (0..exits.len()).filter(|&other| is_alike(&exits[other])).collect();
+    Some(JobFinding::new(conclusion, JobReason::Failed { first, exit }).pointing_at(odd))
 }

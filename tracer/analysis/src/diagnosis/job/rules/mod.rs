@@ -12,18 +12,19 @@ mod undecided;
 use cuspy_format::event::Nanos;
 
 use super::context::{JobContext, Suspect};
-use crate::diagnosis::model::{CallName, Progress};
+use crate::diagnosis::model::{Blocker, Progress};
 use crate::diagnosis::{Cause, Conclusion, Confidence, ExitStatus, Verdict};
 use crate::timeline::OperationArgs;
 
 type Rule = fn(&JobContext) -> Option<JobFinding>;
 
 /// Proof comes first, and then the more specific explanation.
-const RULES: [Rule; 12] = [
+const RULES: &[Rule] = &[
     mismatch::check,
     dead::check,
     absent::at_exit,
     dead::vanished,
+    absent::serving,
     absent::check,
     undecided::awaiting,
     absent::slow,
@@ -32,6 +33,7 @@ const RULES: [Rule; 12] = [
     elsewhere::check,
     undecided::unexplained,
     dead::took_the_job_down,
+    dead::failed_first,
 ];
 
 /// A conclusion about a job, with what it rests on. Members and collectives are given by their positions.
@@ -66,11 +68,21 @@ pub enum JobReason {
         suspect: Suspect,
         exit: ExitStatus,
     },
+    /// `first` is none if several ranks failed alike at once.
+    Failed {
+        first: Option<usize>,
+        exit: ExitStatus,
+    },
+    Serving {
+        suspects: Vec<Suspect>,
+    },
+    /// The ranks that were not seen have not reached the rendezvous.
+    NeverJoined,
     /// `exit` is that of the only suspect, if it has ended. The others wait in `call`.
     MissedAtExit {
         suspects: Vec<Suspect>,
         exit: Option<ExitStatus>,
-        call: Option<CallName>,
+        call: Option<Blocker>,
     },
     /// `has_own_trouble` if the suspect's own finding says why it stays away.
     Absent {
@@ -92,6 +104,7 @@ pub enum JobReason {
     Transport {
         collective: usize,
     },
+    /// `odd` is empty if no group of ranks is the largest.
     Elsewhere {
         odd: Vec<usize>,
     },
@@ -124,6 +137,7 @@ pub enum JobEvidence {
     Outlived(Nanos),
     LauncherLacksRanks,
     MayBeLoop,
+    MayCompute,
     TooFewSnapshots,
     ClocksUncertain,
 }

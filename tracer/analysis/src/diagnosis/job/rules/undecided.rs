@@ -21,14 +21,18 @@ pub fn awaiting(job: &JobContext) -> Option<JobFinding> {
 
 pub fn unexplained(job: &JobContext) -> Option<JobFinding> {
     let held_up: Vec<_> = job.stalled.iter().filter(|&&index| !job.is_stuck_alone(index)).collect();
-    let involves_nccl = held_up.iter().any(|&&index| job.members[index].waits_in_nccl());
-    if held_up.is_empty() || !involves_nccl && 2 * job.waiting().count() < job.members.len() {
+    let needs_peers = held_up.iter().any(|&&index| job.members[index].needs_peers());
+    if held_up.is_empty() || !needs_peers && 2 * job.waiting().count() < job.members.len() {
         return None;
     }
     let ended_early = (0..job.members.len()).filter(|&index| job.fate(index) == Fate::TraceTooShort);
     let ended_early = ended_early.filter_map(|index| job.members[index].rank_number());
     let ranks: Vec<_> = job.not_seen.iter().copied().chain(ended_early).collect();
+    let is_at_rendezvous = held_up.iter().any(|&&index| job.members[index].is_at_rendezvous());
     Some(match ranks.is_empty() {
+        false if is_at_rendezvous => {
+            stall(job, Cause::RankUnseen, Confidence::Possible, JobReason::NeverJoined)
+        }
         true => stall(job, Cause::CollectiveWait, Confidence::Possible, JobReason::NotCounted),
         false => stall(job, Cause::RankUnseen, Confidence::Possible, JobReason::NotTraced { ranks }),
     })

@@ -3,14 +3,18 @@
 //! py-spy knows CPython's layouts. Without ptrace py-spy cannot match Python threads to kernel threads, so this
 //! module does the matching.
 
-use std::io::IoSliceMut;
+mod heap;
+mod objects;
+
 use std::ops::Range;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 
-use nix::sys::uio::{RemoteIoVec, process_vm_readv};
-use nix::unistd::Pid;
 use py_spy::config::{LineNo, LockingStrategy};
 use py_spy::{Config, PythonSpy, StackTrace};
+
+use self::heap::Heap;
+use self::objects::Modules;
+pub use self::objects::{Awaited, Objects};
 
 /// A read can fail because the running interpreter changes a list that py-spy is following.
 const ATTEMPTS: usize = 5;
@@ -49,7 +53,12 @@ pub struct Thread {
 }
 
 /// The interpreter of one process. It must be found again after an `exec`.
-pub struct Interpreter(PythonSpy);
+pub struct Interpreter {
+    spy: PythonSpy,
+    /// The threads of the latest reading: each one's `threading.get_ident()`, and its id in its own PID namespace.
+    idents: Vec<(u64, Option<u32>)>,
+    modules: Modules,
+}
 
 impl Interpreter {
     /// Finds the interpreter in the process that the thread `task` belongs to.
@@ -62,24 +71,41 @@ impl Interpreter {
             collect_thread_names: false,
             ..Config::default()
         };
-        attempt(|| PythonSpy::new(task.cast_signed(), &config)).map(Self)
+        attempt(|| PythonSpy::new(task.cast_signed(), &config)).map(|spy| Self {
+            spy,
+            idents: Vec::new(),
+            modules: Modules::default(),
+        })
     }
 
     /// Reads every Python thread. `inner_tids` are the process's threads, as its own PID namespace numbers them.
     pub fn threads(&mut self, inner_tids: &[u32]) -> Result<Vec<Thread>, Error> {
-        let traces = attempt(|| self.0.get_stack_traces())?;
-        Ok(traces.into_iter().map(|trace| self.thread(trace, inner_tids)).collect())
+        let traces = attempt(|| self.spy.get_stack_traces())?;
+        let idents: Vec<_> = traces.iter().map(|trace| trace.thread_id).collect();
+        let threads: Vec<_> = traces.into_iter().map(|trace| self.thread(trace, inner_tids)).collect();
+        self.idents = idents.into_iter().zip(threads.iter().map(|thread| thread.inner_tid)).collect();
+        Ok(threads)
+    }
+
+    /// Reads the objects behind the threads that [`Self::threads`] last gave. A pointer is followed only if it
+    /// `may_be_read`.
+    pub fn objects<'a>(&'a mut self, may_be_read: &'a dyn Fn(u64) -> bool) -> Objects<'a> {
+        let heap = Heap { pid: self.spy.pid, minor: self.spy.version.minor, may_be_read };
+        if self.spy.version.major == 3 && heap.is_known() {
+            self.modules.find(&heap, self.spy.addresses.imports_modules_address as u64);
+        }
+        Objects::read(heap, self.modules, &self.idents)
     }
 
     /// Whether the GIL was found. If not, [`Thread::holds_gil`] says nothing about the thread.
     pub fn knows_gil(&self) -> bool {
-        self.0.addresses.threadstate_address != 0
+        self.spy.addresses.threadstate_address != 0
     }
 
     /// Where the GIL's mutexes and condition variables lie.
     pub fn gil_addresses(&self) -> Option<Range<u64>> {
-        let found = self.0.addresses.threadstate_address as u64;
-        let start = match (self.0.version.major, self.0.version.minor) {
+        let found = self.spy.addresses.threadstate_address as u64;
+        let start = match (self.spy.version.major, self.spy.version.minor) {
             // py-spy found `gilstate.tstate_current`, which lies one word after the end of `ceval.gil`.
             (3, 8..=11) => found.checked_sub(GIL_SIZE + 8)?,
             (3, 12..) => found,
@@ -95,7 +121,7 @@ impl Interpreter {
         let in_descriptor = |&offset| self.read(trace.thread_id.checked_add(offset)?).map(u32::from_ne_bytes);
         let recorded = trace.os_thread_id.and_then(|tid| u32::try_from(tid).ok());
         let mut candidates = TID_OFFSETS.iter().filter_map(in_descriptor).chain(recorded);
-        let has_shims = self.0.version.minor >= 12;
+        let has_shims = self.spy.version.minor >= 12;
         let frame = |frame: py_spy::Frame| Frame {
             file: frame.filename,
             line: u32::try_from(frame.line).unwrap_or(0),
@@ -111,10 +137,7 @@ impl Interpreter {
     }
 
     fn read<const N: usize>(&self, address: u64) -> Option<[u8; N]> {
-        let mut bytes = [0; N];
-        let remote = [RemoteIoVec { base: usize::try_from(address).ok()?, len: N }];
-        let read = process_vm_readv(Pid::from_raw(self.0.pid), &mut [IoSliceMut::new(&mut bytes)], &remote);
-        (read == Ok(N)).then_some(bytes)
+        heap::read(self.spy.pid, address, N)?.try_into().ok()
     }
 }
 
