@@ -7,6 +7,7 @@
 mod seeds;
 mod unpacked;
 
+use cuspy_analysis::diagnosis::DiagnosisBuilder;
 use cuspy_analysis::placement::Placement;
 use cuspy_analysis::sums::{Filter, Fold, Window};
 use cuspy_analysis::timeline::Timeline;
@@ -27,7 +28,7 @@ fn check_trace(file: &[u8], skips_start: bool) {
     let mut event = Event::default();
     loop {
         match reader.read_into(&mut event) {
-            Ok(true) => timeline.apply(&event),
+            Ok(true) => timeline.apply_with(&event, reader.addition()),
             Ok(false) => break,
             Err(_) => return,
         }
@@ -35,6 +36,9 @@ fn check_trace(file: &[u8], skips_start: bool) {
     }
     assert!(matches!(event.as_fact(), Some(Fact::End(_))), "the last event is the end");
     fold.finish();
+    let mut diagnosis = DiagnosisBuilder::default();
+    diagnosis.add(&timeline, 1_000_000_000, Placement::default());
+    diagnosis.finish();
     check_checkpoint(&timeline);
 }
 
@@ -46,5 +50,5 @@ fn check_checkpoint(timeline: &Timeline) {
         Ok(())
     };
     timeline.checkpoint(apply).unwrap();
-    assert_eq!(restored.blind_spots, timeline.blind_spots);
+    assert_eq!(format!("{:?}", restored.blind_spots), format!("{:?}", timeline.blind_spots));
 }
