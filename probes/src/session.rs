@@ -13,7 +13,7 @@ use crate::delivery::{Delivery, ends_program};
 use crate::launch::{FileLimit, Paused};
 use crate::planner::ProbePlanner;
 use crate::ptrace::PtraceHelper;
-use crate::tracker::{Discovery, EventSender, Job, Tracker};
+use crate::tracker::{ChildSearch, Discovery, EventSender, Job, Tracker};
 use crate::{
     Attachment, Backend, Change, Error, Message, Notice, Options, Origin, Refusal, Sampler, Target, clock,
     proc, refusal,
@@ -129,8 +129,8 @@ impl<T: Send + 'static> Probes<T> {
             planner: planner.clone(),
             describe,
             discovery,
-            looks_for_children: !backend.catches_calls()
-                && matches!(target, Target::Attach { descendants: true, .. }),
+            children: matches!(target, Target::Attach { descendants: true, .. })
+                .then(|| ChildSearch::new(backend.catches_calls())),
         };
         let (alive, tracking) = mpsc::channel();
         let track = move || {

@@ -2,6 +2,7 @@
 //!
 //! This is a thread of its own, because placing probes takes far longer than records may wait.
 
+mod children;
 mod discovery;
 mod events;
 mod reading;
@@ -17,6 +18,7 @@ use cuspy_symbols::space::{AddressSpace, FileId};
 use nix::time::ClockId;
 use rustc_hash::FxHashMap;
 
+pub use children::ChildSearch;
 pub use discovery::Discovery;
 pub use events::{EventSender, Job, Obstacle, ProcessEvent, ProcessEventKind};
 
@@ -28,8 +30,6 @@ use crate::{Blindness, Change, Describe, Origin, clock, proc};
 
 /// How often to look for what nothing reports: exits, and new CUDA processes.
 const SWEEP: Duration = Duration::from_millis(100);
-/// Looking for children reads the state of every process on the host.
-const CHILD_SWEEP: Duration = Duration::from_millis(500);
 /// A frugal tracker spends one part in this many of a CPU on looking, within these pauses.
 const FRUGAL_SHARE: u32 = 2000;
 const FRUGAL_SWEEP: (Duration, Duration) = (Duration::from_millis(250), Duration::from_secs(2));
@@ -96,21 +96,18 @@ pub struct Tracker<T> {
     pub planner: Arc<ProbePlanner>,
     pub describe: Describe<T>,
     pub discovery: Option<Discovery>,
-    /// Whether new children have to be looked for, because the back end reports no forks.
-    pub looks_for_children: bool,
+    pub children: Option<ChildSearch>,
 }
 
 /// A tracker at work, with the processes that it follows.
 struct Tracking<T> {
     tracker: Tracker<T>,
     processes: FxHashMap<u32, Process>,
-    looked_for_children: Instant,
 }
 
 impl<T: Send + 'static> Tracker<T> {
     pub fn run(self, jobs: Receiver<Job>) {
-        let mut tracking =
-            Tracking { tracker: self, processes: FxHashMap::default(), looked_for_children: Instant::now() };
+        let mut tracking = Tracking { tracker: self, processes: FxHashMap::default() };
         let mut cost = tracking.sweep();
         let (mut swept, mut pauses) = (Instant::now(), (SWEEP, SWEEP));
         loop {
@@ -269,7 +266,9 @@ impl<T: Send + 'static> Tracking<T> {
         let known = |pid| self.processes.contains_key(&pid);
         let found = self.tracker.discovery.as_mut().map(|discovery| discovery.sweep(known));
         let children =
-            self.new_children().into_iter().map(|(pid, parent)| (pid, Origin::Descendant { parent }));
+            self.tracker.children.as_mut().map(|search| search.sweep(self.processes.keys().copied()));
+        let children =
+            children.into_iter().flatten().map(|(pid, parent)| (pid, Origin::Descendant { parent }));
         let cost = used().saturating_sub(before);
         for (pid, origin) in found.into_iter().flatten().map(|pid| (pid, Origin::Discovered)).chain(children)
         {
@@ -277,17 +276,5 @@ impl<T: Send + 'static> Tracking<T> {
             self.adopt(pid, origin);
         }
         cost
-    }
-
-    /// The descendants that are not followed yet, each with its parent.
-    fn new_children(&mut self) -> Vec<(u32, u32)> {
-        if !self.tracker.looks_for_children || self.looked_for_children.elapsed() < CHILD_SWEEP {
-            return Vec::new();
-        }
-        self.looked_for_children = Instant::now();
-        let living = self.processes.iter().filter(|(_, process)| !process.gone).map(|(&pid, _)| pid);
-        let mut found = proc::descendants(&living.collect::<Vec<_>>()).unwrap_or_default();
-        found.retain(|(pid, _)| !self.processes.contains_key(pid));
-        found
     }
 }

@@ -19,7 +19,9 @@ fn with_nvml(way: Way, line: &str) -> Trial {
 fn full_utilisation_at_low_power_is_a_kernel_that_spins() {
     each(&EVERY_WAY, |way| {
         let answer = with_nvml(way, "trouble/endless_work blocking").diagnose();
-        answer.is("blocked", "device-work", &["100% utilisation, 90 W of 400 W", "draws little power"]);
+        // Power alone decides nothing: a loop of small kernels draws as little.
+        let verdict = if way == Way::Snapshots { "unknown" } else { "blocked" };
+        answer.is(verdict, "device-work", &["100% utilisation, 90 W of 400 W", "draws little power"]);
     });
 }
 

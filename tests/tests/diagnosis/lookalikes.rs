@@ -77,6 +77,6 @@ fn reading_a_lock_file_is_no_progress() {
 #[test]
 fn a_listening_thread_does_not_make_a_hang_healthy() {
     launched("lock_beside_listener", &["--kill", "--duration", "6"], |_, answer| {
-        assert_eq!(answer.status, 4, "{}", answer.text)
+        answer.is("blocked", "host-wait", &["Lock.acquire", "(hold)"]);
     });
 }

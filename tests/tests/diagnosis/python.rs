@@ -97,7 +97,7 @@ cases! {
     unread_output: "trouble/python_wait.py unread_output",
         Right("deadlocked", "lock-cycle", &["pipe that is full", "Popen.wait", "head["]);
     crossed_pipes: "trouble/python_wait.py crossed_pipes", Right("blocked", "lock-cycle", &["pipe that is full", "cat["]);
-    forked_worker_waits: "trouble/python_wait.py forked_worker_waits", Right("blocked", "host-wait", &["Future.result"]);
+    forked_worker_waits: "trouble/python_wait.py forked_worker_waits", Right("blocked", "waits-for-process", &["Future.result"]);
     request_unanswered: "trouble/python_wait.py request_unanswered", Right("unknown", "host-wait", &["a request unanswered"]);
     cannot_exit: "trouble/python_wait.py cannot_exit", Right("blocked", "cannot-exit", &["(uploader) is no daemon"]);
     raised_and_lingers: "trouble/python_wait.py raised_and_lingers",

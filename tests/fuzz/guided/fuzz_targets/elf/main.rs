@@ -59,7 +59,7 @@ fn check_library(bytes: &[u8], codes: &[u8; 2 * STACK_WORDS]) {
     let Harness { path, own_space } = &*HARNESS;
     fs::write(path, bytes).unwrap();
     // SAFETY: the mapping is never accessed through a reference, and its file does not change while it exists.
-    let mapping = unsafe { MmapOptions::new().map_copy_read_only(&File::open(path).unwrap()) }.unwrap();
+    let mapping = unsafe { MmapOptions::new().map_copy(&File::open(path).unwrap()) }.unwrap();
     // The mapping is private, as the loader's are. A deleted file that is mapped shared is taken for generated code.
     let mapping = mapping.make_exec().unwrap();
     let read_space = || AddressSpace::read(std::process::id(), &Modules::default(), Some(own_space)).unwrap();
