@@ -4,7 +4,7 @@ waits for its batch.
 That worker prints `worker PID`. The main process prints `ready` once it has trained on the last batch before.
 
 pinned     Batches pass through the thread that pins their memory.
-queueing   The other worker computes all the while, as if the first only waited for its turn.
+queueing   The other worker works all the while, and the first waits on an event that the other could set.
 """
 
 import os
@@ -21,7 +21,7 @@ GOOD_BATCHES = 5
 
 class Samples(Dataset):
     def __init__(self):
-        self.downloaded = threading.Event()
+        self.downloaded = torch.multiprocessing.Event() if "queueing" in sys.argv else threading.Event()
         self.stuck, self.busy = torch.multiprocessing.Event(), torch.multiprocessing.Event()
 
     def __len__(self):
@@ -34,7 +34,7 @@ class Samples(Dataset):
             self.downloaded.wait()
         while index == (GOOD_BATCHES + 1) * BATCH and "queueing" in sys.argv:
             self.busy.set()
-            sum(range(1_000_000))
+            sum(b"\1" * (64 << 20))  # Fresh memory each time, as a decoded sample would take
         return torch.randn(FEATURES)
 
 

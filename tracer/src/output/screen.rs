@@ -57,7 +57,7 @@ pub fn fit(style: Style, stacks: &str, verdict: impl Fn(Room, Style) -> String) 
     match shown.len() {
         0 => text,
         count if count == stacks.lines().count() => format!("{stacks}\n{text}"),
-        ..FEWEST_STACK_LINES => text,
+        1..FEWEST_STACK_LINES => text,
         _ => format!("{}\n  ... -v shows the rest\n\n{text}", shown.join("\n").trim_end()),
     }
 }

@@ -87,7 +87,7 @@ impl<'a> ProcessContext<'a> {
         peers.sort();
         peers.dedup();
         let mut edge = Edge { is_named: true, is_exact: peers.len() == 1, ..Edge::default() };
-        for peer in peers.first().is_some().then_some(peers)? {
+        for peer in (!peers.is_empty()).then_some(peers)? {
             match self.other(Pid(peer.pid)).and_then(|other| Some((other.key_thread()?.tid(), other))) {
                 Some((tid, other)) => {
                     edge.is_exact &= other.working_threads().count() == 1;
