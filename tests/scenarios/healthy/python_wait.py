@@ -17,8 +17,7 @@ import gpu
 
 def work_for_ever(_task=None):
     with open(os.devnull, "wb", buffering=0) as sink:
-        for number in itertools.count():
-            sink.write(str(sorted(range(number % 5000), key=str)).encode())
+        sink.writelines(str(sorted(range(number % 5000), key=str)).encode() for number in itertools.count())
 
 
 def busy_pool():
