@@ -134,7 +134,9 @@ fn json_gives_each_threads_role_wait_and_stack() {
 
 #[test]
 fn a_wedged_servers_report_leads_from_the_engine_to_the_worker_by_their_whole_titles() {
-    let answer = Trial::new(Way::Snapshots, "trouble/inference_server.py queue").diagnose();
+    let mut trial = Trial::new(Way::Snapshots, "trouble/inference_server.py queue");
+    trial.stall = "2";
+    let answer = trial.diagnose();
     let mut said: Vec<_> =
         answer.processes().iter().map(|it| [&it["name"], &it["findings"][0]["cause"]]).collect();
     said[1..].sort_by_key(|[name, _]| name.as_str());

@@ -14,10 +14,12 @@ pub fn check<'a>(cx: &ProcessContext<'a>) -> Option<Finding<'a>> {
     let key =
         cx.key_thread().filter(|_| cx.is_current() && cx.open_calls().is_empty() && !cx.is_launcher())?;
     let since = cx.still_since().max(key.history.waiting_since);
-    // A server's engine uses no GPU itself, and is shown if it waits for a worker that does.
-    let may_be_between = || key.history.is_polling() && cx.children().any(|child| child.uses_gpu());
-    if cx.seen_for(since) < cx.stall
-        || !cx.uses_gpu() && !may_be_between()
+    // A server's engine uses no GPU itself, and is shown as soon as a worker that it waits for is in trouble.
+    let is_judged = match cx.uses_gpu() {
+        true => cx.seen_for(since) >= cx.stall,
+        false => key.history.is_polling() && cx.children().any(|child| child.uses_gpu()),
+    };
+    if !is_judged
         || key.wait_class() == WaitClass::Sleeping && cx.keeps_trying()
         || cx.recent_host_progress(cx.stall).is_some()
     {
@@ -57,7 +59,9 @@ fn judge<'a>(cx: &ProcessContext<'a>, key: ThreadView<'a>, chain: &Chain) -> Opt
     if cx.awaits_input(key, chain) || key.wait_kind() == Some(WaitKind::Task) {
         return None;
     }
-    if let Some(finding) = behind_forked_lock(cx, chain).or_else(|| behind_process(cx, chain)) {
+    if let Some(finding) =
+        behind_forked_lock(cx, chain).filter(|_| cx.uses_gpu()).or_else(|| behind_process(cx, chain))
+    {
         return Some(finding);
     }
     let has_waker = chain.nodes.len() > 1 || matches!(chain.end, End::Outside(_));
