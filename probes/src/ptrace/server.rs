@@ -102,6 +102,10 @@ pub(super) struct Server {
 /// Runs the helper, on the sockets that are its standard input and output. It returns once cuspy has
 /// closed its end, in whatever way, and every target is as it was.
 pub fn serve() -> io::Result<()> {
+    // A panic is reported to cuspy. Printing its backtrace would take more memory than the helper has in reserve.
+    panic::set_hook(Box::new(|_| {}));
+    // The first `HashMap` asks the kernel for a seed, and panics if that fails. Better now than while detaching.
+    std::hint::black_box(std::hash::RandomState::new());
     let mut server = Server::new()?;
     match panic::catch_unwind(AssertUnwindSafe(|| server.work())) {
         Ok(Ok(())) => {}
