@@ -65,11 +65,12 @@ stress:
 		--quiet --test-threads 1 faults:: damage:: limits:: links::
 	CUSPY_STRESS=1 cargo test --workspace --locked --no-fail-fast --test bounds -- --quiet --test-threads 1 large::
 
-# How often the verdicts on Python programs are right, over RUNS runs of each case in each way.
+# How often the verdicts on Python programs are right, over RUNS runs of each case in each way. CASES
+# selects the cases whose command line contains it.
 RUNS := 20
 verdicts: build
 	@scripts/setup.sh test
-	CUSPY_RUNS=$(RUNS) CUSPY_BIN=$(CURDIR)/target/release/cuspy \
+	CUSPY_RUNS=$(RUNS) CUSPY_CASES="$(CASES)" CUSPY_BIN=$(CURDIR)/target/release/cuspy \
 		cargo test --workspace --locked --test diagnosis -- --ignored --nocapture python::score
 
 # Each parser gets FUZZ_SECONDS, and the trace reader ten times that. Its examples are the diagnosis tests' traces.

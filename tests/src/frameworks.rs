@@ -32,9 +32,18 @@ impl Target {
     pub fn under_torchrun(mut self, ranks: u32) -> Target {
         let launcher = format!("-m torch.distributed.run --master-addr 127.0.0.1 --nproc-per-node {ranks}");
         self.words.splice(1..1, launcher.split(' ').map(Into::into));
-        let wrapper = on_loopback("env");
+        self.inside(&on_loopback("env")).env("GLOO_SOCKET_IFNAME", "lo").env("OMP_NUM_THREADS", "1")
+    }
+
+    /// The same program, with a `/dev/shm` of its own that holds 1 MiB.
+    #[must_use]
+    pub fn with_small_shared_memory(self) -> Target {
+        self.inside(&in_namespace("--mount", "mount -t tmpfs -o size=1m tmpfs /dev/shm", "env"))
+    }
+
+    fn inside(mut self, wrapper: &Command) -> Target {
         self.words.splice(..0, [wrapper.get_program()].into_iter().chain(wrapper.get_args()).map(Into::into));
-        self.env("GLOO_SOCKET_IFNAME", "lo").env("OMP_NUM_THREADS", "1")
+        self
     }
 
     /// Sets a variable.
@@ -107,11 +116,15 @@ pub fn allreduce(arguments: &[&str]) -> Target {
 
 /// A program in a network of its own, which has only loopback.
 pub fn on_loopback(program: &str) -> Command {
+    in_namespace("--net", "ip link set lo up", program)
+}
+
+fn in_namespace(kind: &str, preparation: &str, program: &str) -> Command {
     let mut command = Command::new("unshare");
     if !nix::unistd::geteuid().is_root() {
         command.arg("--map-root-user");
     }
-    command.args(["--net", "sh", "-c", r#"ip link set lo up && exec "$0" "$@""#, program]);
+    command.args([kind, "sh", "-c", &format!(r#"{preparation} && exec "$0" "$@""#), program]);
     command
 }
 

@@ -1,6 +1,6 @@
 """lookalike.py MODE [FILE]: programs whose calls and waits resemble those of another state than their own.
 
-Healthy: `download`, `backoff`, `rejected_request`, `probing_worker`, `supervisor FILE`, `sender`.
+Healthy: `download`, `backoff`, `rejected_request`, `probing_worker`, `supervisor FILE`, `sender`, `deep_queue`.
 In trouble: `refused_launches`, `idle_synchroniser`, `lock_reader FILE`, `lock_beside_listener`."""
 
 import ctypes
@@ -111,6 +111,13 @@ def supervisor():
     while worker.poll() is None:
         checkpoint.stat()
         time.sleep(0.1)
+
+
+def deep_queue():
+    kernel = start()
+    for _ in range(500):
+        gpu.launch(kernel, gpu.work(100))
+    gpu.call("cuCtxSynchronize")
 
 
 def refused_launches():

@@ -3,6 +3,9 @@ is a function below."""
 
 import asyncio
 import concurrent.futures
+import importlib.abc
+import importlib.util
+import itertools
 import logging
 import multiprocessing
 import os
@@ -75,6 +78,52 @@ def logging_lock():
     start(lambda: log.warning("step"), "reporter")
     is_emitting.wait()
     log.warning("loss")
+
+
+def hold_and_wait(lock):
+    """Gives `lock` once a thread has taken it, and waits for an event that nothing sets."""
+
+    def hold():
+        with lock:
+            is_held.set()
+            threading.Event().wait()
+
+    is_held = threading.Event()
+    start(hold, "holder")
+    is_held.wait()
+    return lock
+
+
+def plain_lock():
+    hold_and_wait(threading.Lock()).acquire()
+
+
+def missed_notification():
+    changed = threading.Condition()
+    with changed:
+        changed.notify()
+        changed.wait()
+
+
+def event_never_set():
+    threading.Event().wait()
+
+
+def thread_never_ends():
+    start(queue.Queue().get, "writer").join()
+
+
+def import_lock():
+    class Finder(importlib.abc.MetaPathFinder, importlib.abc.Loader):
+        def find_spec(self, name, _path, _target=None):
+            return importlib.util.spec_from_loader(name, self) if name == "plugin" else None
+
+        def exec_module(self, _module):
+            # The module's body waits for a thread that imports the module.
+            start(lambda: importlib.import_module("plugin"), "warm-up").join()
+
+    sys.meta_path.append(Finder())
+    importlib.import_module("plugin")
 
 
 def nested_future():
@@ -169,6 +218,10 @@ def at_breakpoint():
 
 def endless_regex():
     re.search(r"^(a+)+$", "a" * 80 + "!")
+
+
+def native_loop():
+    all(itertools.repeat(True))
 
 
 def yield_loop():

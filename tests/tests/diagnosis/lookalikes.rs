@@ -29,6 +29,11 @@ fn a_download_is_no_stall() {
 }
 
 #[test]
+fn a_deep_queue_that_is_draining_is_no_stall() {
+    runs_on("deep_queue");
+}
+
+#[test]
 fn snapshots_do_not_cut_a_blocking_send_short() {
     runs_on("sender");
 }

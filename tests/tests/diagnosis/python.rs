@@ -1,10 +1,12 @@
-//! Python programs with threads, pools and workers. `make verdicts` repeats these cases, and counts the answers.
+//! Python programs with threads, pools, workers and ranks. `make verdicts` repeats these cases, and counts the answers.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::process::Command;
 use std::sync::Mutex;
+use std::thread::available_parallelism;
 
 use cuspy_tests::cli::Backend;
+use serde_json::Value;
 
 use crate::support::{Answer, Target, Trial, Way, each};
 
@@ -48,10 +50,16 @@ impl Case {
     }
 }
 
+/// The verdict and the finding that a report leads with: the job's, or else the first process's.
+fn leading(answer: &Answer) -> (&Value, &Value) {
+    let (job, first) = (&answer.json["jobs"][0], &answer.json["processes"][0]);
+    if job.is_null() { (&first["verdict"], &first["findings"][0]) } else { (&job["verdict"], job) }
+}
+
 fn check(case: &Case) {
     each(&WAYS, |way| {
-        let (Right(verdict, cause, words), (_trial, answer)) = (case.right(way), case.run(way));
-        answer.is(verdict, cause, words);
+        let (_trial, answer) = case.run(way);
+        assert!(matches!(grade(case, way, &answer), Grade::Right | Grade::RightlyUnknown), "{}", answer.text);
         let height: usize = answer.text.lines().map(|line| line.chars().count().div_ceil(120).max(1)).sum();
         assert!(height <= 40, "{}", answer.text);
     });
@@ -86,6 +94,11 @@ cases! {
         Right("deadlocked", "lock-cycle", &["(compactor)", "table.acquire()", "index.acquire()"]);
     logging_lock: "trouble/python_wait.py logging_lock",
         Right("blocked", "host-wait", &["logging module", "(reporter)", "in logging_lock.<locals>.Remote.emit"]);
+    plain_lock: "trouble/python_wait.py plain_lock", Right("blocked", "host-wait", &["nothing can end", "(holder)"]);
+    missed_notification: "trouble/python_wait.py missed_notification", Right("blocked", "host-wait", &["Condition.wait"]);
+    event_never_set: "trouble/python_wait.py event_never_set", Right("blocked", "host-wait", &["Event.wait"]);
+    thread_never_ends: "trouble/python_wait.py thread_never_ends", Right("blocked", "host-wait", &["Thread.join", "(writer)"]);
+    import_lock: "trouble/python_wait.py import_lock", Right("blocked", "*", &["import", "(warm-up)"]);
     nested_future: "trouble/python_wait.py nested_future", Right("blocked", "host-wait", &["nothing can end", "Future.result"]);
     lost_future: "trouble/python_wait.py lost_future", Right("blocked", "host-wait", &["nothing can end", "asyncio"]);
     pool_worker_killed: "trouble/python_wait.py pool_worker_killed",
@@ -104,6 +117,7 @@ cases! {
         Right("failing", "cannot-exit", &["ended with ValueError", "(uploader)"]);
     at_breakpoint: "trouble/python_wait.py at_breakpoint", Right("blocked", "debugger-prompt", &["in at_breakpoint"]);
     endless_regex: "trouble/python_wait.py endless_regex", Right("unknown", "host-spin", &["re.search(", "never ends"]);
+    native_loop: "trouble/python_wait.py native_loop", Right("unknown", "host-spin", &["itertools.repeat", "never ends"]);
     yield_loop: "trouble/python_wait.py yield_loop", Right("unknown", "host-spin", &["spins while it waits"]);
     spawned_orphan: "trouble/spawned_orphan.py",
         Right("failing", "orphan", &["killed by SIGKILL", "4.0 GiB"]), Right("blocked", "host-wait", &["Queue.get"]);
@@ -112,6 +126,13 @@ cases! {
         Right("unknown", "device-work", &["cuCtxSynchronize"]);
     server_on_a_queue: "trouble/inference_server.py queue", Right("blocked", "host-wait", &["queue.Queue().get()"]);
     server_in_a_loop: "trouble/inference_server.py loop", Right("unknown", "*", &["in worker"]);
+    rank_sleeps: "trouble/ranks.py sleeps", Right("blocked", "rank-absent", &["rank 2", "time.sleep("]);
+    rank_at_breakpoint: "trouble/ranks.py breakpoint", Right("blocked", "rank-absent", &["rank 2", "debugger"]);
+    rank_unjoined: "trouble/ranks.py unjoined",
+        Right("blocked", "rank-absent", &["rank 2", "has not joined"]), Right("blocked", "rank-absent", &["rank 2"]),
+        Right("unknown", "*", &[]);
+    rank_serves: "trouble/ranks.py serves", Right("idle", "waiting-for-input", &["rank 2"]);
+    rank_tokenises: "trouble/ranks.py tokenises", Right("progressing", "rank-slow", &["rank 2"]);
     idle_server: "trouble/inference_server.py idle", Right("idle", "waiting-for-input", &["Server::EngineCore["]);
     busy_pool: "healthy/python_wait.py busy_pool", Right("progressing", "host-progress", &["making progress"]);
     busy_future: "healthy/python_wait.py busy_future", Right("progressing", "host-progress", &["making progress"]);
@@ -157,48 +178,102 @@ fn a_rank_survives_a_title_that_overwrites_the_environment() {
     assert_eq!(answer.processes()[0]["rank"], 3, "{}", answer.text);
 }
 
-fn grade(case: &Case, way: Way, answer: &Answer) -> &'static str {
-    let (Right(verdict, cause, words), first) = (case.right(way), &answer.json["processes"][0]);
-    let finding = &first["findings"][0];
-    let has_cause = cause == "*" || finding["cause"] == cause;
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+enum Grade {
+    Right,
+    /// The evidence is not there, and the report says why.
+    RightlyUnknown,
+    PartlyRight,
+    Unknown,
+    Wrong,
+}
+
+fn grade(case: &Case, way: Way, answer: &Answer) -> Grade {
+    let (Right(verdict, cause, words), (said, finding)) = (case.right(way), leading(answer));
+    let is_right = said == verdict
+        && (cause == "*" || finding["cause"] == cause)
+        && words.iter().all(|word| finding.to_string().contains(word) && answer.text.contains(word));
     match answer.status {
-        _ if first["verdict"] == verdict
-            && has_cause
-            && words.iter().all(|it| finding.to_string().contains(it)) =>
-        {
-            "right"
-        }
-        4 => "unknown",
-        status if (status == 0) == case.is_healthy() => "partly right",
-        _ => "wrong",
+        4 if is_right => Grade::RightlyUnknown,
+        4 => Grade::Unknown,
+        status if (status == 0) != case.is_healthy() => Grade::Wrong,
+        _ if is_right => Grade::Right,
+        _ => Grade::PartlyRight,
     }
 }
 
-/// Runs every case `CUSPY_RUNS` times in each way. The healthy cases run beside a busy loop on every core.
+/// Prints a case's grades over `runs` runs in each way. Gives them, and whether each way always got the same answer.
+fn score_case(case: &Case, runs: usize) -> (Vec<Grade>, bool) {
+    let results = Mutex::new(Vec::new());
+    each(&WAYS, |way| {
+        let (mut grades, mut answers) = (Vec::new(), BTreeSet::new());
+        for _ in 0..runs {
+            let (_trial, answer) = case.run(way);
+            let (verdict, finding) = leading(&answer);
+            let is_new = answers.insert(format!("{verdict} {} {}", finding["cause"], finding["odd_ranks"]));
+            let grade = *grades.push_mut(grade(case, way, &answer));
+            if grade > Grade::RightlyUnknown || is_new && answers.len() > 1 {
+                println!("{} {way:?} {grade:?}:\n{}", case.line, answer.text);
+            }
+        }
+        results.lock().unwrap().push((grades, answers.len() == 1));
+    });
+    let (grades, steady): (Vec<_>, Vec<_>) = results.into_inner().unwrap().into_iter().unzip();
+    let (grades, is_steady) = (grades.concat(), !steady.contains(&false));
+    println!(
+        "{:<50} {:?}{}",
+        case.line,
+        count(&grades),
+        if is_steady { "" } else { ", and the answer varies" }
+    );
+    (grades, is_steady)
+}
+
+fn count(grades: &[Grade]) -> BTreeMap<Grade, usize> {
+    let mut counts = BTreeMap::new();
+    grades.iter().for_each(|&grade| *counts.entry(grade).or_default() += 1);
+    counts
+}
+
+/// Scores `cases`, so many of them `at_once`, since they mostly wait.
+fn score_cases(cases: Vec<Case>, runs: usize, at_once: usize) -> Vec<(Vec<Grade>, bool)> {
+    let (left, scores) = (Mutex::new(cases.into_iter()), Mutex::new(Vec::new()));
+    let next = || left.lock().unwrap().next();
+    std::thread::scope(|scope| {
+        for _ in 0..at_once {
+            scope.spawn(|| {
+                while let Some(case) = next() {
+                    let score = score_case(&case, runs);
+                    scores.lock().unwrap().push(score);
+                }
+            });
+        }
+    });
+    scores.into_inner().unwrap()
+}
+
+/// Runs every case whose command line contains `CUSPY_CASES`, `CUSPY_RUNS` times in each way. The healthy cases run
+/// beside a busy loop on every core.
 #[test]
 #[ignore = "takes long: make verdicts"]
 fn score() {
     let runs: usize = std::env::var("CUSPY_RUNS").map_or(20, |runs| runs.parse().unwrap());
+    let (wanted, cores) =
+        (std::env::var("CUSPY_CASES").unwrap_or_default(), available_parallelism().unwrap().get());
+    let cases = all_cases().into_iter().filter(|case| case.line.contains(&wanted));
+    let (healthy, in_trouble) = cases.partition(Case::is_healthy);
+    let mut scores = score_cases(in_trouble, runs, cores + 1);
+
     let busy_loop = || {
         let mut shell = Command::new("sh");
         shell.args(["-c", "while :; do :; done"]);
         Target::spawn(shell)
     };
-    let mut total = BTreeMap::<_, usize>::new();
-    for case in all_cases() {
-        let cores = if case.is_healthy() { std::thread::available_parallelism().unwrap().get() } else { 0 };
-        let _load: Vec<_> = (0..cores).map(|_| busy_loop()).collect();
-        let grades = Mutex::new(BTreeMap::<_, usize>::new());
-        for _ in 0..runs {
-            each(&WAYS, |way| {
-                let grade = grade(&case, way, &case.run(way).1);
-                *grades.lock().unwrap().entry(grade).or_default() += 1;
-            });
-        }
-        let grades = grades.into_inner().unwrap();
-        println!("{:<50} {grades:?}", case.line);
-        grades.into_iter().for_each(|(grade, count)| *total.entry(grade).or_default() += count);
-    }
-    println!("{:<50} {total:?}", "all");
-    assert_eq!(total.get("wrong"), None);
+    let _load: Vec<_> = (0..cores).map(|_| busy_loop()).collect();
+    scores.extend(score_cases(healthy, runs, cores));
+
+    let (grades, steady): (Vec<_>, Vec<_>) = scores.into_iter().unzip();
+    let (total, same) = (count(&grades.concat()), steady.iter().filter(|&&it| it).count());
+    println!("{total:?}; {same} of {} cases always got the same answer", steady.len());
+    assert!(!total.is_empty() && !total.contains_key(&Grade::Wrong));
 }

@@ -2,6 +2,7 @@
 
 mod answer;
 mod causes;
+mod draining;
 mod events;
 mod expected;
 mod ignorance;

@@ -171,6 +171,10 @@ fn doubt(cx: &ProcessContext, doubt: &Doubt) -> String {
         Doubt::MayRepeat => {
             "every snapshot had the thread there, but a loop of short operations looks the same".into()
         }
+        Doubt::MayDrain { allowed } => format!(
+            "a queue this deep may still be draining; if the wait outlasts {}, cuspy takes it for a hang",
+            duration(*allowed)
+        ),
         Doubt::ChainTooLong => {
             "too many threads wait for each other to follow them all; some may be working".into()
         }

@@ -4,6 +4,9 @@ mod innocent;
 pub mod script;
 mod uncertain;
 
+use std::ops::Range;
+
+use cuspy_format::catalogue::IN_PROGRESS;
 use cuspy_format::catalogue::Role::*;
 use cuspy_format::recording::Origin;
 
@@ -180,6 +183,47 @@ fn a_rank_that_has_not_joined_or_gives_another_size_is_named() {
     ranks.pass(30).is(Blocked, "rank-absent", &[2], &["has not joined"]);
     ranks.0[2].enter("ncclCommInitRank", &join(2, 4));
     ranks.is(Blocked, "collective-mismatch", &[2], &["another number of ranks"]);
+}
+
+/// Each rank of `waiting` asks for its communicator's state once a second, for half a minute.
+fn poll_state(ranks: &mut JobScript, waiting: Range<usize>, state: i32) {
+    for _ in 0..30 {
+        for script in &mut ranks.pass(1).0[waiting.clone()] {
+            script.call("ncclCommGetAsyncError", &[(Communicator, WORLD), (Value, state as u64)]);
+        }
+    }
+}
+
+#[test]
+fn ranks_that_poll_a_non_blocking_communicator_wait_for_the_rank_that_has_not_joined_or_left() {
+    let mut ranks = JobScript::new(3, Origin::Launched);
+    let join = |ranks: &mut JobScript, rank: usize| {
+        let args = [(Communicator, WORLD), (UniqueId, WORLD), (Rank, rank as u64), (Size, 3)];
+        ranks.0[rank].enter("ncclCommInitRankConfig", &args).leave("ncclCommInitRankConfig", IN_PROGRESS);
+    };
+    (0..2).for_each(|rank| join(&mut ranks, rank));
+    poll_state(&mut ranks, 0..2, IN_PROGRESS);
+    ranks.is(Blocked, "rank-absent", &[2], &["has not joined", "ncclCommGetAsyncError"]);
+
+    join(&mut ranks, 2);
+    ranks.each(|_, script| _ = script.call("ncclCommGetAsyncError", &[(Communicator, WORLD), (Value, 0)]));
+    ranks.is(Progressing, "cuda-progress", &[], &[]);
+
+    ranks.each(|rank, script| match rank {
+        2 => _ = script.exit(0),
+        _ => _ = script.call("ncclCommFinalize", &[(Communicator, WORLD)]),
+    });
+    poll_state(&mut ranks, 0..2, IN_PROGRESS);
+    ranks.is(Blocked, "stuck-at-exit", &[2], &["rank 2 exited with status 0"]);
+}
+
+#[test]
+fn a_communicator_whose_state_is_an_error_explains_its_ranks_failure() {
+    let (mut ranks, system_error) = (JobScript::training(2), 2);
+    poll_state(&mut ranks, 1..2, system_error);
+    ranks.0[1].exit(1 << 8);
+    ranks.0[0].exit(libc::SIGTERM);
+    ranks.answer().has("nccl-error", &["ncclCommGetAsyncError", "ncclSystemError"]);
 }
 
 #[test]

@@ -283,6 +283,10 @@ pub enum Doubt {
     BusyChild(Pid),
     /// The thread was in the same operation at every snapshot, and was not asleep all the while.
     MayRepeat,
+    /// The queue is deep enough to take this long with no kernel stuck.
+    MayDrain {
+        allowed: Nanos,
+    },
 }
 
 /// Why nobody can end a wait.

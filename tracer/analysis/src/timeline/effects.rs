@@ -5,6 +5,7 @@ use std::mem::discriminant;
 use cuspy_format::catalogue::{Api, Args, MemoryKind, Op, Role, Transfer};
 use cuspy_format::checkpoint::{StreamKey, WaitTarget};
 
+use super::errors::communicator_state;
 use super::thread::Marks;
 use super::{
     Block, Call, Dictionary, Frame, MemoryPressure, Outcome, Outstanding, Poll, Process, Scope, Wanted, Work,
@@ -65,6 +66,9 @@ impl Process {
             Outcome::Unprobed if !call.counted => false,
             Outcome::Returned(0) | Outcome::Unprobed if function.api == Api::OpenCl && !self.entry_only => {
                 call.counted && self.follow_opencl(call, function, marks)
+            }
+            Outcome::Returned(0) if let Some(state) = communicator_state(function, call) => {
+                self.note_communicator_state(call, function, dictionary, state)
             }
             Outcome::Returned(result) if function.api.is_success(result) => {
                 call.counted && self.succeed(call, function, marks, scope)

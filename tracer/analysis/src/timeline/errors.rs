@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use cuspy_format::catalogue::{Api, Args, Op, Role};
+use cuspy_format::catalogue::{Api, Args, IN_PROGRESS, Op, Role};
 use cuspy_format::checkpoint::{self as stored, FailedAllocation, MemoryPressure};
 
 use super::checkpoint::Checkpointed;
@@ -62,6 +62,28 @@ impl Process {
         let (since, count) = thread.poll.as_ref().map_or((call.start, 0), |poll| (poll.since, poll.count));
         let (last, function, args) = (call.end, function.id, call.args);
         thread.poll = Some(Poll { since, last, count: count + 1, function, args, wanted });
+    }
+
+    /// A communicator has reported its state. Says whether that ends a wait of the thread's.
+    pub(super) fn note_communicator_state(
+        &mut self,
+        call: &Call,
+        function: &Function,
+        dictionary: &Dictionary,
+        state: i32,
+    ) -> bool {
+        if state == IN_PROGRESS {
+            self.note_poll(call, function);
+            return false;
+        }
+        let handle = |args: &Args| function.arg(args, Role::Communicator);
+        let awaited =
+            |poll: &mut Poll| poll.function == function.id && handle(&poll.args) == handle(&call.args);
+        let ended = self.threads.get_mut(&call.tid).and_then(|thread| thread.poll.take_if(awaited));
+        if state != 0 {
+            self.fail(call, function, dictionary, state);
+        }
+        state == 0 && ended.is_some()
     }
 
     pub(super) fn fail(&mut self, call: &Call, function: &Function, dictionary: &Dictionary, result: i32) {
@@ -150,6 +172,15 @@ impl Process {
             overcome: false,
         });
     }
+}
+
+/// The answer of a call that asks NCCL for a communicator's state. NCCL's calls to itself do not count.
+#[inline]
+pub(super) fn communicator_state(function: &Function, call: &Call) -> Option<i32> {
+    if function.api != Api::Nccl || function.op != Op::Other || call.depth > 0 {
+        return None;
+    }
+    function.arg(&call.args, Role::Value).map(|state| state as i32)
 }
 
 impl Checkpointed for Poll {

@@ -15,8 +15,8 @@ use super::effects::{does_the_same, launches};
 use super::thread::Marks;
 use super::thread_history::Reading;
 use super::{
-    BlindSpot, Call, CallErrors, Collectives, Dictionary, Frame, Ledger, MemoryPressure, OpenCl, Outcome,
-    SnapshotHistory, Streams, Surroundings, Thread,
+    BlindSpot, Call, CallErrors, Collectives, Dictionary, Frame, Ledger, MemoryPressure, OpenCl,
+    OperationRef, Outcome, Poll, SnapshotHistory, Streams, Surroundings, Thread,
 };
 use cuspy_format::event::{Addition, Event, Fact, Function, Kind, Nanos};
 use cuspy_format::loader::{Search, Setup};
@@ -171,6 +171,11 @@ impl Process {
     /// Whether it has loaded one of the APIs. Many programs load OpenCL's and never use a device, so that is not enough.
     pub fn has_api(&self) -> bool {
         self.opencl.is_used || self.libraries.iter().any(|library| library.api != Api::OpenCl)
+    }
+
+    /// The set-up or teardown of a communicator that `poll` waits for.
+    pub fn polled_operation(&self, poll: &Poll, dictionary: &Dictionary) -> Option<OperationRef> {
+        self.collectives.in_progress(dictionary.function(poll.function).arg(&poll.args, Role::Communicator)?)
     }
 
     /// Whether its present program was running before cuspy came.

@@ -90,17 +90,15 @@ pub fn unset_event(call: &CallName, is_traced: bool) -> Advice {
 pub fn collective(call: &Blocker, stage: &CollectiveStage) -> Advice {
     let call = blocker_name(call);
     let summary = match stage {
-        CollectiveStage::Leaving => {
-            format!("{call} does not return: it waits for the other ranks to finish too")
-        }
-        CollectiveStage::Joining => format!("{call} does not return: it waits for the other ranks to join"),
+        CollectiveStage::Leaving => format!("the process waits in {call} for the other ranks to finish too"),
+        CollectiveStage::Joining => format!("the process waits in {call} for the other ranks to join"),
         CollectiveStage::Operation => {
             "the process waits for a collective or a transfer that needs other ranks: one of \
                                        those ranks is late, is dead, or has issued something else"
                 .into()
         }
         CollectiveStage::OnHost => {
-            format!("{call} does not return: another rank is late, is dead, or is in another operation")
+            format!("the process waits in {call}: another rank is late, is dead, or is in another operation")
         }
         CollectiveStage::Unseen => "the process waits for NCCL, and so probably for other ranks".into(),
     };

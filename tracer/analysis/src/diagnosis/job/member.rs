@@ -153,6 +153,9 @@ impl Member {
             (None, Some(view)) => Activity::OnHost(view.state()),
             (None, None) => Activity::InNoCall(cx.main_api()),
         };
+        // A loop that polls may be caught on any of its lines, and then its place says nothing.
+        let wanders = wait.as_ref().is_some_and(|wait| wait.polls)
+            && view.is_some_and(|view| cx.seen_for(view.history.placed_since()) < cx.stall / 2);
         let outlook = tid.map(|tid| cx.chain(tid).outlook);
         Some(Member {
             process: index,
@@ -184,7 +187,7 @@ impl Member {
                 && !collectives.has_forgotten
                 && collectives.communicators.values().all(|it| it.is_counted),
             held_back: collectives.held_back().collect(),
-            unfinished: if has_communicator { unfinished(process) } else { BTreeMap::new() },
+            unfinished: if has_communicator { unfinished(cx) } else { BTreeMap::new() },
             own,
             without_peers: found.without_peers.as_ref().map(|finding| finding.conclusion),
             progress: progress(cx, &own),
@@ -192,7 +195,7 @@ impl Member {
             is_listening: outlook == Some(Outlook::Listening),
             quiet: cx.age(cx.quiet_since()),
             was_watched: process.observed.previous_time >= Some(cx.quiet_since()),
-            place: stack.map(place).unwrap_or_default(),
+            place: stack.filter(|_| !wanders).map(place).unwrap_or_default(),
             activity,
             user_frame: stack.and_then(Stack::user_frame).cloned(),
             wait,
@@ -287,11 +290,13 @@ fn rank(process: &Process) -> Option<Rank> {
     }
 }
 
-fn unfinished(process: &Process) -> BTreeMap<(u64, Lane), u64> {
+fn unfinished(cx: &ProcessContext) -> BTreeMap<(u64, Lane), u64> {
+    let process = cx.process;
+    let polled = cx.polls().filter_map(|(_, poll)| process.polled_operation(poll, &cx.timeline.dictionary));
     let queued = process.collectives.among(&process.streams.pending(Wanted::EVERYTHING));
     let mut first = BTreeMap::new();
     for OperationRef { communicator, lane, sequence } in
-        queued.into_iter().chain(process.collectives.in_calls())
+        queued.into_iter().chain(process.collectives.in_calls()).chain(polled)
     {
         // If this is the oldest operation that is remembered, the operations before it may be unfinished too.
         let remembered = process.collectives.communicators.get(&communicator);

@@ -6,7 +6,7 @@ use cuspy_format::event::Nanos;
 
 use super::{CallName, OpenCall, ProcessContext, ThreadView};
 use crate::libraries::{Duty, WaitKind};
-use crate::timeline::{OperationRef, Outstanding, Work};
+use crate::timeline::{Lane, OperationRef, Outstanding, Poll, Work};
 
 /// What a thread waits for other ranks in.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -29,6 +29,8 @@ pub struct CollectiveWait {
     pub needs_peers: bool,
     /// Whether the thread is closing a communicator.
     pub is_leaving: bool,
+    /// Whether the thread asks again and again, and is in no call that lasts.
+    pub polls: bool,
 }
 
 impl ProcessContext<'_> {
@@ -37,6 +39,7 @@ impl ProcessContext<'_> {
     pub fn uses_nccl(&self) -> bool {
         let is_loaded = self.has_library(Api::Nccl) || self.mapped_apis().any(|api| api == Api::Nccl);
         !self.process.collectives.communicators.is_empty()
+            || self.polls().any(|(_, poll)| self.function(poll.function).api == Api::Nccl)
             || is_loaded && self.stacks().any(|stack| stack.is_inside(Api::Nccl))
     }
 
@@ -74,6 +77,7 @@ impl ProcessContext<'_> {
                 operations: Vec::new(),
                 needs_peers: true,
                 is_leaving: false,
+                polls: false,
             })
         };
         // A thread of the program's may be meant to wait in the store while the main thread works.
@@ -88,20 +92,25 @@ impl ProcessContext<'_> {
         if !self.uses_nccl() {
             return None;
         }
-        let polls =
-            self.polls().filter(|(_, poll)| self.age(poll.last) < self.stall).filter_map(|(tid, poll)| {
-                let wait = CollectiveWait {
-                    tid,
-                    call: Blocker::Call(self.function(poll.function).into()),
-                    length: poll.last.saturating_sub(poll.since.max(self.quiet_since())),
-                    operations: Vec::new(),
-                    needs_peers: false,
-                    is_leaving: false,
-                };
-                self.with_work(wait, &self.process.streams.pending(poll.wanted))
-            });
+        let polls = self.polls().filter(|(_, poll)| self.age(poll.last) < self.stall);
+        let polls = polls.filter_map(|(tid, poll)| self.wait_by_polling(tid, poll));
         let waits = self.open_calls().iter().filter_map(|call| self.wait_in(call)).chain(polls);
         waits.max_by_key(|wait| (wait.needs_peers && wait.length >= self.stall, wait.length, wait.tid))
+    }
+
+    fn wait_by_polling(&self, tid: Tid, poll: &Poll) -> Option<CollectiveWait> {
+        let function = self.function(poll.function);
+        let operation = self.process.polled_operation(poll, &self.timeline.dictionary);
+        let wait = CollectiveWait {
+            tid,
+            call: Blocker::Call(function.into()),
+            length: poll.last.saturating_sub(poll.since.max(self.quiet_since())),
+            operations: operation.into_iter().collect(),
+            needs_peers: function.api == Api::Nccl,
+            is_leaving: operation.is_some_and(|operation| operation.lane == Lane::Leave),
+            polls: true,
+        };
+        self.with_work(wait, &self.process.streams.pending(poll.wanted))
     }
 
     fn wait_in(&self, call: &OpenCall) -> Option<CollectiveWait> {
@@ -112,6 +121,7 @@ impl ProcessContext<'_> {
             operations: self.process.collectives.in_call(call.tid.0),
             needs_peers: call.api() == Api::Nccl,
             is_leaving: call.does(|op| matches!(op, Op::FinalizeCommunicator | Op::DestroyCommunicator)),
+            polls: false,
         };
         self.with_work(wait, &self.awaited_work(call))
     }

@@ -30,11 +30,11 @@ pub fn check<'a>(cx: &ProcessContext<'a>) -> Option<Finding<'a>> {
             finding.evidence.iter().take_while(|it| !matches!(it, Evidence::Background(_))).count();
         finding.evidence.insert(position, Evidence::PendingOperation { operation, later: later.len() });
     }
+    let is_in_nccl = matches!(&wait.call, Blocker::Call(call) if call.api == Api::Nccl);
     let reason = Reason::CollectiveWait { call: wait.call, stage };
     if let Reason::HiddenSync(sync) = std::mem::replace(&mut finding.reason, reason) {
         finding.evidence.push(Evidence::HiddenSync(sync));
     }
-    let is_in_nccl = cx.call_of(wait.tid).is_some_and(|call| call.api() == Api::Nccl);
     if !is_in_nccl && cx.process.streams.last_launch.as_ref().is_some_and(|last| !cx.is_nccl_work(last)) {
         finding = finding.doubted(Doubt::LaunchedSince);
     }

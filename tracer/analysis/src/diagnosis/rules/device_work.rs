@@ -2,7 +2,7 @@
 
 use cuspy_format::catalogue::{Api, Op};
 
-use super::{background, blocked_in, stuck_beside};
+use super::{background, blocked_in, draining, stuck_beside};
 use crate::diagnosis::finding::{DeviceWait, Evidence, Finding, Reason};
 use crate::diagnosis::model::{OpenCall, ProcessContext};
 use crate::diagnosis::{Cause, Confidence};
@@ -16,7 +16,8 @@ pub fn check<'a>(cx: &ProcessContext<'a>) -> Option<Finding<'a>> {
         false => (classify(cx, call, &awaited), Evidence::Awaited(awaited)),
     };
     let finding = blocked_in(cx, call, Cause::DeviceWork, Confidence::Likely, Reason::DeviceWork(wait));
-    Some(finding.with([work, Evidence::AlsoStuck(stuck_beside(cx, call)), background(call.since)]))
+    let finding = finding.with([work, Evidence::AlsoStuck(stuck_beside(cx, call)), background(call.since)]);
+    Some(draining::allow_for(cx, finding))
 }
 
 fn classify(cx: &ProcessContext, call: &OpenCall, awaited: &Outstanding) -> DeviceWait {

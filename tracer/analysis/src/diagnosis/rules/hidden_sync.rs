@@ -2,7 +2,7 @@
 
 use cuspy_format::catalogue::{Api, Op};
 
-use super::{background, blocked_in, stuck_beside};
+use super::{background, blocked_in, draining, stuck_beside};
 use crate::diagnosis::finding::{Evidence, Finding, HiddenSync, Reason, SyncTrigger};
 use crate::diagnosis::model::{OpenCall, ProcessContext, WaitClass};
 use crate::diagnosis::{Cause, Confidence};
@@ -25,11 +25,12 @@ pub fn check<'a>(cx: &ProcessContext<'a>) -> Option<Finding<'a>> {
     let loads_code = call.does(|op| matches!(op, Op::LoadCode | Op::Launch));
     let reason = Reason::HiddenSync(HiddenSync { call: call.name().clone(), trigger, loads_code });
     let finding = blocked_in(cx, call, Cause::HiddenSync, confidence, reason);
-    Some(finding.with([
+    let finding = finding.with([
         Evidence::Awaited(awaited),
         Evidence::Victims(stuck_beside(cx, call)),
         background(call.since),
-    ]))
+    ]);
+    Some(draining::allow_for(cx, finding))
 }
 
 fn trigger(call: &OpenCall) -> Option<SyncTrigger> {

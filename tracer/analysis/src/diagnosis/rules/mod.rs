@@ -8,6 +8,7 @@ mod dead_context;
 mod deadlock;
 mod debugger;
 mod device_work;
+mod draining;
 mod ended;
 mod endless_wait;
 mod failed_calls;

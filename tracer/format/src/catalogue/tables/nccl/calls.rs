@@ -35,7 +35,8 @@ pub(super) const COMMUNICATORS: &[Row] = &[
     row("ncclMemFree", Other, &[ptr(Address)]),
     row("ncclGetVersion", Other, &[out(uint(Version))]).chatty(),
     row("ncclCommCuDevice", Other, &[COMM, out(int(Device))]).chatty(),
-    row("ncclCommGetAsyncError", Other, &[COMM, out(uint(Value))]).chatty(),
+    // A non-blocking communicator is waited for by calling this in a loop.
+    row("ncclCommGetAsyncError", Other, &[COMM, out(uint(Value))]),
 ];
 
 const fn operation(symbol: &'static str, kind: CollectiveKind, params: &'static [Param]) -> Row {
