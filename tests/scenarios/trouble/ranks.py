@@ -68,7 +68,8 @@ def stay_away(mode):
 
 def train(mode, nccl, rank, unique_id):
     gpu.die_with_parent()
-    gpu.start()
+    gpu.call("cuInit", 0)
+    gpu.call("cuCtxSetCurrent", gpu.make("cuDevicePrimaryCtxRetain", 0))
     gradients, is_odd = ctypes.c_void_p(gpu.allocate(gpu.GIB)), rank == SIZE - 1
     if is_odd and mode == "unjoined":
         stay_away(mode)

@@ -126,7 +126,9 @@ cases! {
         Right("unknown", "device-work", &["cuCtxSynchronize"]);
     server_on_a_queue: "trouble/inference_server.py queue", Right("blocked", "host-wait", &["queue.Queue().get()"]);
     server_in_a_loop: "trouble/inference_server.py loop", Right("unknown", "*", &["in worker"]);
-    rank_sleeps: "trouble/ranks.py sleeps", Right("blocked", "rank-absent", &["rank 2", "time.sleep("]);
+    rank_sleeps: "trouble/ranks.py sleeps",
+        Right("blocked", "rank-absent", &["rank 2", "time.sleep("]), Right("blocked", "rank-absent", &["rank 2", "time.sleep("]),
+        Right("unknown", "rank-absent", &["rank 2", "time.sleep("]);
     rank_at_breakpoint: "trouble/ranks.py breakpoint", Right("blocked", "rank-absent", &["rank 2", "debugger"]);
     rank_unjoined: "trouble/ranks.py unjoined",
         Right("blocked", "rank-absent", &["rank 2", "has not joined"]), Right("blocked", "rank-absent", &["rank 2"]),

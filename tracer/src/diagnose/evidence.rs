@@ -25,6 +25,7 @@ pub fn lines(cx: &ProcessContext, item: &Item) -> Vec<Evidence> {
         Item::Queued(work) => line("queued", outstanding(cx, work)),
         Item::Suspects(work) => line("suspects", outstanding(cx, work)),
         Item::AlsoStuck(tids) => threads::others(cx, "also stuck", tids),
+        Item::AlsoWaiting(nodes) => threads::also_waiting(cx, nodes),
         Item::Victims(tids) => threads::others(cx, "victim", tids),
         Item::Background(since) => background(cx, *since),
         Item::Gpu => memory::gpus(cx),

@@ -100,6 +100,13 @@ pub fn chain(cx: &ProcessContext, chain: &Chain) -> Vec<Evidence> {
     lines
 }
 
+/// What the first two of these threads wait for, and where.
+pub fn also_waiting(cx: &ProcessContext, nodes: &[Node]) -> Vec<Evidence> {
+    let (listed, rest) = nodes.split_at(nodes.len().min(2));
+    let more = (!rest.is_empty()).then(|| Evidence::new("also waits", format!("and {} more", rest.len())));
+    listed.iter().flat_map(|&node| awaited_thread(cx, node, "also waits")).chain(more).collect()
+}
+
 /// A line for each of the first few threads.
 pub fn others(cx: &ProcessContext, label: &str, tids: &[Tid]) -> Vec<Evidence> {
     let line = |&tid: &Tid| Evidence::new(label, format!("thread {tid}: {}", activity(cx, tid)));

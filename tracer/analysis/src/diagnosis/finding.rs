@@ -5,7 +5,7 @@ use cuspy_format::loader::Search;
 use cuspy_format::snapshot::{self, Peer, WaitOn};
 use cuspy_format::{Instant, Pid, Tid};
 
-use super::model::{Blocker, CallName, Chain, Load, Progress, ThreadName};
+use super::model::{Blocker, CallName, Chain, Load, Node, Progress, ThreadName};
 use super::{Cause, Conclusion, Confidence, ExitStatus, Verdict};
 use crate::loader::Fault;
 use crate::timeline::{
@@ -202,6 +202,8 @@ pub enum Evidence<'a> {
     Suspects(Outstanding<'a>),
     /// Other threads whose calls do not return.
     AlsoStuck(Vec<Tid>),
+    /// The threads that could end a wait, if they were not waiting too.
+    AlsoWaiting(Vec<Node>),
     /// Other threads whose calls wait behind the one that the finding is about.
     Victims(Vec<Tid>),
     /// The memory held, the last launch and the GPU's state, around a stall that began at this moment.
@@ -293,6 +295,8 @@ pub enum Doubt {
 pub enum Lack {
     /// The lock's owner is no thread of the process.
     Owner,
+    /// The lock does not record who holds it, and no thread that could hold it can act.
+    Holder,
     /// The process has no other thread, except helpers.
     Threads,
     /// Every thread and process that could is waiting too.

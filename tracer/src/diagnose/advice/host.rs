@@ -57,6 +57,10 @@ pub fn endless_wait(wait: &str, lack: &Lack) -> Advice {
             "the lock's owner has ended, or was left behind by a fork",
             "release the lock on every path, and start workers with the `spawn` method",
         ),
+        Lack::Holder => (
+            "its holder is this thread itself, another that waits, or one that has ended",
+            "find where the lock was taken and not released, since a plain lock does not record its holder",
+        ),
         Lack::Threads => (
             "no other thread or worker is left",
             "look in the job's output for the traceback of a thread or worker that should have answered",

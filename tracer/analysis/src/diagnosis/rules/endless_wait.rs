@@ -6,7 +6,7 @@ use cuspy_format::snapshot::{PythonObject, StackFrame, State};
 
 use super::background;
 use crate::diagnosis::finding::{Evidence, Finding, Lack, Reason};
-use crate::diagnosis::model::{Chain, Outlook, ProcessContext, Role, ThreadView};
+use crate::diagnosis::model::{Chain, Node, Outlook, ProcessContext, Role, ThreadView};
 use crate::diagnosis::{Cause, Confidence, ExitStatus, Verdict};
 use crate::libraries::WaitKind;
 use crate::timeline::Wanted;
@@ -50,6 +50,7 @@ fn nobody_left<'a>(cx: &ProcessContext<'a>, chain: Chain) -> Option<Finding<'a>>
     let wait = last.wait_name().unwrap_or_else(|| "a read or a write".into());
     let lack = match last.awaited_object() {
         Some(PythonObject::RecursiveLock { owner: None }) => Lack::Owner,
+        Some(PythonObject::Lock) if last.history.recognised.wait.is_none() => Lack::Holder,
         _ if cx.working_threads().count() == 1 && cx.children().next().is_none() => Lack::Threads,
         _ => Lack::AllWait,
     };
@@ -64,10 +65,14 @@ fn nobody_left<'a>(cx: &ProcessContext<'a>, chain: Chain) -> Option<Finding<'a>>
         None => (Cause::HostWait, Reason::EndlessWait { wait, lack }),
     };
     let shared_memory = cx.details().and_then(|details| details.scarce_shared_memory);
+    // A wait that names nobody could have been ended by any of the program's other threads.
+    let others = cx.threads().filter(|&view| cx.role(view) == Role::Application);
+    let others = others.map(|view| Node { pid: cx.pid(), tid: view.tid() });
+    let others = others.filter(|node| !chain.nodes.contains(node)).collect();
     let finding = Finding::new(Verdict::Blocked, cause, Confidence::Likely, reason);
     Some(
         finding
-            .with([Evidence::Chain(chain), Evidence::Helpers])
+            .with([Evidence::Chain(chain), Evidence::AlsoWaiting(others), Evidence::Helpers])
             .with(shared_memory.map(|(free, total)| Evidence::SharedMemory(free, total))),
     )
 }
