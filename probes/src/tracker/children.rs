@@ -32,11 +32,13 @@ impl ChildSearch {
 
     /// The descendants of the `followed` processes that should be followed too, each with its parent.
     pub fn sweep(&mut self, followed: impl Iterator<Item = u32>) -> Vec<(u32, u32)> {
-        if matches!(self.state, State::Done) || Instant::now() < self.next_look {
+        let followed: Vec<_> = followed.collect();
+        // A look before the first process is followed would find nothing, and would be the last.
+        if followed.is_empty() || matches!(self.state, State::Done) || Instant::now() < self.next_look {
             return Vec::new();
         }
         self.next_look = Instant::now() + INTERVAL;
-        let mut found = proc::descendants(&followed.collect::<Vec<_>>()).unwrap_or_default();
+        let mut found = proc::descendants(&followed).unwrap_or_default();
         match &self.state {
             State::Always | State::Done => {}
             State::Once if found.is_empty() => self.state = State::Done,
@@ -48,5 +50,30 @@ impl ChildSearch {
             }
         }
         found
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::io::{BufRead, BufReader};
+    use std::process::{Command, Stdio};
+
+    use super::*;
+
+    #[test]
+    fn a_child_forked_while_the_back_end_was_starting_is_found() {
+        let mut shell = Command::new("sh");
+        shell.args(["-c", "sh -c 'echo $$; read line'; true"]).stdin(Stdio::piped()).stdout(Stdio::piped());
+        let mut parent = shell.spawn().unwrap();
+        let child = BufReader::new(parent.stdout.take().unwrap()).lines().next().unwrap().unwrap();
+
+        let mut search = ChildSearch::new(true);
+        let mut look = |followed: &[u32]| {
+            search.next_look = Instant::now();
+            search.sweep(followed.iter().copied())
+        };
+        let found = [look(&[]), look(&[parent.id()]), look(&[parent.id()])].concat();
+        assert_eq!(found, [(child.parse().unwrap(), parent.id())]);
+        parent.wait().unwrap();
     }
 }

@@ -18,6 +18,7 @@ import subprocess
 import sys
 import threading
 import time
+import zlib
 
 import gpu
 
@@ -222,6 +223,10 @@ def endless_regex():
 
 def native_loop():
     all(itertools.repeat(True))
+
+
+def loop_through_an_extension():
+    while True: zlib.decompress(zlib.compress(bytes(range(256))))  # noqa: E701 - one line loops
 
 
 def yield_loop():

@@ -118,6 +118,8 @@ cases! {
     at_breakpoint: "trouble/python_wait.py at_breakpoint", Right("blocked", "debugger-prompt", &["in at_breakpoint"]);
     endless_regex: "trouble/python_wait.py endless_regex", Right("unknown", "host-spin", &["re.search(", "never ends"]);
     native_loop: "trouble/python_wait.py native_loop", Right("unknown", "host-spin", &["itertools.repeat", "never ends"]);
+    loop_through_an_extension: "trouble/python_wait.py loop_through_an_extension",
+        Right("unknown", "host-spin", &["zlib.compress", "never ends"]);
     yield_loop: "trouble/python_wait.py yield_loop", Right("unknown", "host-spin", &["spins while it waits"]);
     spawned_orphan: "trouble/spawned_orphan.py",
         Right("failing", "orphan", &["killed by SIGKILL", "4.0 GiB"]), Right("blocked", "host-wait", &["Queue.get"]);
@@ -169,6 +171,16 @@ fn a_wedged_servers_report_leads_from_the_engine_to_the_worker_by_their_whole_ti
         ["Server::Worker_TP0", "waits-for-process"],
     ];
     assert_eq!(serde_json::json!(said), serde_json::json!(expected), "{}", answer.text);
+}
+
+#[test]
+fn a_child_that_holds_both_ends_of_its_full_pipe_is_not_taken_for_the_reader() {
+    let mut trial = Trial::new(Way::Snapshots, "trouble/python_wait.py join_before_get");
+    trial.stall = "2";
+    let answer = trial.diagnose();
+    for process in answer.processes() {
+        assert!(process["findings"][0]["evidence"].to_string().contains("child.join()"), "{}", answer.text);
+    }
 }
 
 #[test]

@@ -1,6 +1,7 @@
 //! The diagnosis's rules, tested on recorded traces and on lists of events. No test here runs a process or waits.
 
 mod answer;
+mod bystanders;
 mod causes;
 mod draining;
 mod events;

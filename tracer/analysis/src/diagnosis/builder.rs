@@ -201,11 +201,15 @@ fn worth_listing(timeline: &Timeline, judged: &[ProcessFindings]) -> Vec<bool> {
         });
         launchers.extend(launchers_of_rank.map(|launcher| Pid(launcher.pid)));
     }
+    let has_real_user = judged.iter().any(|it| it.context.uses_gpu() && !it.context.has_only_loaded_cuda());
     let stands_out = |found: &ProcessFindings| {
         let conclusion = found.conclusion();
         let only_waits = !conclusion.is_trouble() || conclusion.cause.is_host_wait();
         let is_launcher = launchers.contains(&found.context.pid()) && only_waits;
-        !is_launcher && (found.context.uses_gpu() || conclusion.is_trouble())
+        // A server's engine is a link in the chain to its stuck worker.
+        let is_link = conclusion.cause.is_victim() && above_gpu_users.contains(&found.context.pid());
+        let is_bystander = has_real_user && found.context.has_only_loaded_cuda() && !is_link;
+        !is_launcher && (found.context.uses_gpu() && !is_bystander || conclusion.is_trouble())
     };
     let none_stands_out = !judged.iter().any(stands_out);
     let header = &timeline.header;

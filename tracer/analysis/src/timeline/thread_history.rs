@@ -179,15 +179,19 @@ impl ThreadHistory {
         self.last_in_call = call.as_ref().map(|_| time).or(self.last_in_call);
         // The frames inside a call or a library's wait are left out, so that spinning there does not count as moving.
         let inside = call.as_ref().map(|call| call.frame).or(self.recognised.wait.map(|wait| wait.frame));
-        let place =
-            fingerprint(stack.frames.iter().skip(inside.map_or_else(|| runtime_frames(stack), |it| it + 1)));
+        let skipped = inside.map_or_else(|| runtime_frames(stack), |it| it + 1);
+        let place = fingerprint(stack.frames.iter().skip(skipped));
         let call_place = call.map(|_| place);
         let (since, samples) = self.in_call.filter(|_| self.call_place == call_place).unwrap_or((time, 0));
         (self.in_call, self.call_place) =
             (call_place.map(|_| (since, samples.saturating_add(1))), call_place);
         let waits_in = self.recognised.wait.map(|wait| stack.frames[wait.frame].function());
-        let own_place = FxBuildHasher.hash_one((place, waits_in));
-        self.own_place = self.own_place.filter(|(known, _)| *known == own_place).or(Some((own_place, time)));
+        let python = || stack.frames.iter().skip(skipped).filter(|it| matches!(it, StackFrame::Python(_)));
+        let is_python = python().next().is_some();
+        let own_place =
+            FxBuildHasher.hash_one((if is_python { fingerprint(python()) } else { place }, waits_in));
+        let stayed = self.own_place.filter(|(known, _)| *known == own_place);
+        self.own_place = stayed.or(Some((own_place, time)));
 
         // A thread that is caught between two Python lines is in a loop there, so its line says nothing.
         let outside = &stack.frames[runtime_frames(stack)..];
@@ -202,7 +206,8 @@ impl ThreadHistory {
             self.stacks.truncate(REMEMBERED_STACKS - 1);
             self.stacks.push_front(region);
         }
-        is_new && self.stacks.len() > 1
+        // One Python line passes through countless places in an extension, even if it loops for ever.
+        is_new && self.stacks.len() > 1 && stayed.is_none()
     }
 }
 

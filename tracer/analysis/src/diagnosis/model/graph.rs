@@ -348,7 +348,13 @@ fn find_cycle(visits: &[Visit]) -> Option<(Vec<usize>, usize)> {
         let position = path.iter().position(|&earlier| wakers.contains(&visits[earlier].node))?;
         path.iter().all(|&earlier| is_named(&visits[earlier])).then_some((path, position))
     };
-    visits.iter().enumerate().filter_map(cycle).min_by_key(|&(_, position)| position)
+    // A forked process holds both ends of a pipe, but the other process is the one that is meant to use the other end.
+    let is_in_one_process = |path: &[usize]| path.iter().all(|&it| visits[it].node.pid == visits[0].node.pid);
+    visits
+        .iter()
+        .enumerate()
+        .filter_map(cycle)
+        .min_by_key(|(path, position)| (*position, is_in_one_process(path)))
 }
 
 /// How far the waits lead while each names a single thread.

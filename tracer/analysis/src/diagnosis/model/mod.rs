@@ -123,6 +123,16 @@ impl<'a> ProcessContext<'a> {
             || self.uses_opencl()
     }
 
+    /// Whether the process has only loaded CUDA's libraries, as any that imports a framework does: it has made no call,
+    /// and has none of the driver's threads.
+    pub fn has_only_loaded_cuda(&self) -> bool {
+        let is_outside = |view: ThreadView| view.stack().is_some_and(|stack| !passes_through_cuda(stack));
+        !self.process.has_used_api
+            && !self.uses_opencl()
+            && self.snapshot().is_some()
+            && self.threads().all(is_outside)
+    }
+
     /// Whether the process uses an OpenCL device. Many programs load OpenCL's loader and never do.
     pub fn uses_opencl(&self) -> bool {
         let is_use = |call: &InFlight| {

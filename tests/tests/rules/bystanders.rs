@@ -1,0 +1,32 @@
+//! Processes that have loaded CUDA and have never used it.
+
+use serde_json::{Value, json};
+
+use crate::process::{PID, ProcessScript, asleep};
+
+const HELPER: u32 = PID + 1;
+
+/// The processes in the report, when a child that has loaded the runtime sleeps with these threads.
+fn listed(has_launched: bool, threads: Value) -> Vec<u32> {
+    let mut process = ProcessScript::new("launched");
+    let runtime =
+        json!({"library": {"path": "/lib/libcudart.so.13", "api": "runtime", "probed": 1, "stepped": 0}});
+    process.fork(HELPER).fact_of(HELPER, json!("execed")).fact_of(HELPER, runtime);
+    let main = json!({"threads": [asleep(PID, &["/app/serve.py main"])]});
+    process.watch_all(25, &[(PID, main), (HELPER, json!({"threads": threads}))]);
+    if has_launched {
+        process.call("cuLaunchKernel");
+    }
+    let mut pids: Vec<_> = process.judge().processes.iter().map(|process| process.pid).collect();
+    pids.sort_unstable();
+    pids
+}
+
+#[test]
+fn a_helper_that_only_loaded_cuda_is_left_out_beside_a_process_that_uses_it() {
+    let helper = asleep(HELPER, &["/app/helper.py main"]);
+    assert_eq!(listed(true, json!([helper])), [PID]);
+    assert_eq!(listed(false, json!([helper])), [PID, HELPER]);
+    // A thread whose stack was not read may be the driver's.
+    assert_eq!(listed(true, json!([helper, {"tid": HELPER + 1, "state": "sleeping"}])), [PID, HELPER]);
+}
