@@ -226,7 +226,7 @@ def native_loop():
 
 
 def loop_through_an_extension():
-    while True: zlib.decompress(zlib.compress(bytes(range(256))))  # noqa: E701 - one line loops
+    while True: zlib.decompress(zlib.compress(bytes(range(256))))
 
 
 def yield_loop():
