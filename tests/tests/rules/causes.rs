@@ -53,6 +53,28 @@ fn data_loader() -> Answer {
     process(|it| it.call("cuLaunchKernel").fork(CHILD).watch_all(25, &snapshots))
 }
 
+#[test]
+fn a_wait_for_a_dropped_batch_is_not_judged_before_its_worker_has_been_watched() {
+    let waiting = |tid, frames: &[&str], writer: u32| {
+        let mut thread = asleep(tid, frames);
+        let pipe = json!({"fd": 5, "direction": "read", "object": {"kind": "pipe", "inode": tid}, "peers": [{"pid": writer, "name": "app"}]});
+        thread["wait"] = json!({"syscall": "poll", "on": {"kind": "descriptors", "descriptors": [pipe]}});
+        json!({"threads": [thread]})
+    };
+    let trainer =
+        waiting(PID, &["/lib/torch/utils/data/dataloader.py _try_get_data", "/app/train.py main"], CHILD);
+    let mut worker = waiting(CHILD, &["/lib/torch/utils/data/_utils/worker.py _worker_loop"], PID);
+    let mut feeder =
+        asleep(CHILD + 1, &["/lib/threading.py Condition.wait", "/lib/multiprocessing/queues.py _feed"]);
+    feeder["wait"] =
+        json!({"syscall": "futex", "on": {"kind": "futex", "address": 8, "role": {"kind": "semaphore"}}});
+    worker["threads"].as_array_mut().unwrap().push(feeder);
+    let (mut process, both) = (ProcessScript::new("launched"), [(PID, trainer.clone()), (CHILD, worker)]);
+    process.call("cuInit").fork(CHILD).watch(5, trainer).watch_all(7, &both);
+    process.answer().is("unknown", "too-short", &[""; 0]);
+    process.watch_all(5, &both).answer().is("blocked", "host-wait", &["nothing can end"]);
+}
+
 /// A process whose only thread sleeps on a semaphore with these Python frames, after `events`.
 fn in_python(frames: &[&str], events: impl FnOnce(&mut ProcessScript)) -> Answer {
     let (mut process, mut thread) = (ProcessScript::new("launched"), asleep(PID, frames));

@@ -176,7 +176,11 @@ fn duty(stack: &Stack) -> Option<Duty> {
     let frames = stack.frames.split(|frame| python::FORK.matches(frame)).next()?;
     let of_frame =
         |frame| TABLES.iter().flat_map(|table| table.threads).find(|(code, _)| code.matches(frame));
-    let known = frames.iter().rev().find_map(of_frame).map(|&(_, duty)| duty);
+    // The program's own threads call into a library that has helper threads too, as MPI_Init does into PMIx.
+    let is_visitor = |row: &&(Code, Duty)| {
+        matches!(row, (Code::Library(_), Duty::Helper)) && frames.iter().any(|it| it.origin() == Origin::User)
+    };
+    let known = frames.iter().rev().find_map(of_frame).filter(|row| !is_visitor(row)).map(|&(_, duty)| duty);
     known.or_else(|| {
         let is_own = |frame: &&StackFrame| match frame {
             StackFrame::Python(_) => !python::THREAD_START.matches(frame),
@@ -255,6 +259,15 @@ mod tests {
         let [fork, keeper] =
             ["popen_fork.py _launch", "pool.py _handle_workers"].map(|it| format!("/multiprocessing/{it}"));
         assert_eq!((duty(&[&keeper]), duty(&["a.py task", &fork, &keeper])), (Some(Duty::Helper), None));
+    }
+
+    #[test]
+    fn a_call_into_a_library_with_helper_threads_makes_no_helper() {
+        let duty = |outer| recognise(&thread(1, &["/usr/lib/libpmix.so.2 PMIx_Get", outer])).duty;
+        assert_eq!(
+            (duty("/usr/lib/libc.so.6 start_thread"), duty("/home/app main")),
+            (Some(Duty::Helper), None)
+        );
     }
 
     #[test]

@@ -309,11 +309,7 @@ impl<'a> ProcessContext<'a> {
 
     /// Whether the thread waits for another thread of its process, and there is none but a library's idle relay.
     fn is_dead_end(&self, visit: &Visit) -> bool {
-        let is_idle_relay = |node: &Node| {
-            self.thread(node.tid).is_some_and(|view| {
-                view.history.recognised.duty == Some(Duty::Relay) && view.wait_class() == WaitClass::Anonymous
-            })
-        };
+        let is_idle_relay = |node: &Node| self.thread(node.tid).is_some_and(|view| view.is_idle_relay());
         let is_in_memory = self.thread(visit.node.tid).is_some_and(|view| view.descriptors().is_empty());
         let is_alone = |edge: &Edge| edge.threads.iter().all(|node| is_in_memory && is_idle_relay(node));
         visit.node.tid == self.main_tid() && visit.edge.as_ref().is_some_and(is_alone)

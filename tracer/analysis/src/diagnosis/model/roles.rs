@@ -60,7 +60,7 @@ impl<'a> ProcessContext<'a> {
     /// Whether the thread is a helper whose calls, too, say nothing about the process, as a watchdog's queries do not.
     pub fn only_watches(&self, tid: Tid) -> bool {
         let history = self.process.observed.threads.get(&tid.0);
-        history.is_some_and(|history| history.recognised.duty == Some(Duty::Helper))
+        tid != self.main_tid() && history.is_some_and(|history| history.recognised.duty == Some(Duty::Helper))
     }
 
     pub fn is_launcher(&self) -> bool {

@@ -154,6 +154,11 @@ impl<'a> ThreadView<'a> {
         }
     }
 
+    /// Whether it is a library's thread that passes data on, and waits for its own process to give it some.
+    pub fn is_idle_relay(&self) -> bool {
+        self.history.recognised.duty == Some(Duty::Relay) && self.wait_class() == WaitClass::Anonymous
+    }
+
     pub fn wait_class(&self) -> WaitClass {
         let descriptors = self.descriptors();
         match self.wait_on() {

@@ -39,9 +39,9 @@ pub fn find<'a>(cx: &ProcessContext<'a>) -> Option<Finding<'a>> {
 }
 
 fn nobody_left<'a>(cx: &ProcessContext<'a>, chain: Chain) -> Option<Finding<'a>> {
-    // If the waits lead into another process, the trouble is that one's.
-    let is_own =
-        chain.last().pid == cx.pid() || cx.thread_at(chain.last())?.wait_kind() == Some(WaitKind::Task);
+    // If the waits lead into another process, the trouble is that one's, unless it has nothing to do.
+    let is_idle = |view: ThreadView| view.wait_kind() == Some(WaitKind::Task) || view.is_idle_relay();
+    let is_own = chain.last().pid == cx.pid() || is_idle(cx.thread_at(chain.last())?);
     if chain.outlook != Outlook::Nobody || cx.seen_for(chain.since) < cx.stall || !is_own || may_call_back(cx)
     {
         return None;

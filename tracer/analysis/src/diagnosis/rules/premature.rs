@@ -8,7 +8,7 @@ use cuspy_format::event::{Ending, Nanos};
 
 use super::{deadlock, halted};
 use crate::SECOND;
-use crate::diagnosis::model::{End, ProcessContext, WaitClass};
+use crate::diagnosis::model::{End, Outlook, ProcessContext, WaitClass};
 use crate::diagnosis::{Cause, Conclusion, Verdict};
 
 /// This long after the threshold, a stall is judged on whatever evidence there is.
@@ -40,7 +40,14 @@ pub fn applies(cx: &ProcessContext, conclusion: &Conclusion) -> bool {
         || cx.is_being_probed()
         || deadlock::is_forming(cx)
         || leads_to_unwatched(cx, is_host_wait)
-        || is_host_wait && may_poll_a_file(cx)
+        || is_host_wait && (may_poll_a_file(cx) || may_prove_endless(cx))
+}
+
+/// Whether nobody is left who could end the wait, and some of those who could have been watched for less than a stall's
+/// length. Workers get their first snapshots later than their parent.
+fn may_prove_endless(cx: &ProcessContext) -> bool {
+    let chain = cx.key_thread().map(|view| cx.chain(view.tid()));
+    chain.is_some_and(|chain| chain.outlook == Outlook::Nobody && cx.seen_for(chain.since) < cx.stall)
 }
 
 /// Whether the wait leads to a followed process that has no snapshot yet, or, if that process `needs_verdict`, whose
