@@ -61,7 +61,10 @@ fn leads_to_unwatched(cx: &ProcessContext, needs_verdict: bool) -> bool {
     let Some(other) = cx.other(last.pid).filter(|_| needs_verdict && last.pid != cx.pid()) else {
         return false;
     };
-    other.thread(last.tid).is_some_and(|view| other.seen_for(view.history.waiting_since) < cx.stall)
+    // A process's probes may be placed after its first snapshot, and its silence counts only from then.
+    let since =
+        other.thread(last.tid).map(|view| view.history.waiting_since.max(other.process.sighted_since));
+    since.is_some_and(|since| other.seen_for(since) < cx.stall)
 }
 
 /// Whether the process sleeps in a loop, and has been watched too briefly to tell whether the loop looks for a file.
