@@ -14,8 +14,13 @@ const CHILDREN: usize = 6;
 
 /// The processes that are out of reach, for a reason that holds `why`.
 fn out_of_reach(facts: &Facts, why: &str) -> Vec<u64> {
+    with_blind_spot(facts, &["out-of-reach"], why)
+}
+
+/// The processes that have a blind spot of one of these `kinds`, for a reason that holds `why`.
+fn with_blind_spot(facts: &Facts, kinds: &[&str], why: &str) -> Vec<u64> {
     let is_it = |blind: &&serde_json::Value| {
-        blind["why"] == "out-of-reach" && blind["detail"].as_str().unwrap().contains(why)
+        kinds.iter().any(|kind| blind["why"] == *kind) && blind["detail"].as_str().unwrap().contains(why)
     };
     let mut pids: Vec<_> =
         facts.of("blind").into_iter().filter(is_it).map(|it| it["pid"].as_u64().unwrap()).collect();
@@ -91,7 +96,9 @@ fn more_workers_than_descriptors() {
     let (run, (limit, workers)) = (Run::new(Backend::Ptrace), size((64, 80), (256, 300)));
     let record = run.launch("--calls cuDriverGetVersion", &format!("faults/children workers {workers}"));
     run.start(&mut run.with_file_limit(limit, &record)).finish();
-    let blind = out_of_reach(&run.trace.facts(), "cuspy has run out of file descriptors");
+    // Descriptors can run out when a worker is forked, or only when its driver is to be probed.
+    let kinds = ["out-of-reach", "not-probed"];
+    let blind = with_blind_spot(&run.trace.facts(), &kinds, "cuspy has run out of file descriptors");
     let calls = run.trace.calls().iter().filter(|call| !blind.contains(&call.pid.into())).count();
     let blind = blind.len();
     assert!(blind > 0 && blind < workers, "{blind} workers are blind spots");
