@@ -119,6 +119,8 @@ pub struct Args {
 impl Args {
     /// The most roles that a call can have.
     pub const CAPACITY: usize = 12;
+    /// The default, as a constant.
+    pub(crate) const NONE: Args = Args { present: 0, values: [0; _] };
 
     /// The value at `index`, if it is known.
     #[inline]

@@ -26,6 +26,10 @@ const HAS_ATTACHMENT: u8 = 1 << 7;
 /// 146 years, which leaves the analysis room to add times without overflow.
 pub const MAX_TIME: Nanos = u64::MAX / 4;
 
+const BLANK_ENTER: Kind =
+    Kind::Enter { function: FunctionId(0), args: Args::NONE, name: None, returns: true };
+const BLANK_RETURN: Kind = Kind::Return { function: FunctionId(0), result: 0, outs: Args::NONE, site: None };
+
 /// What the writer and the reader of a chunk both remember.
 #[derive(Default)]
 pub struct Codec {
@@ -167,25 +171,24 @@ impl Codec {
             self.thread = (take_as(input)?, take_as(input)?);
         }
         (event.pid, event.tid) = self.thread;
-        let (unusual, args) = (tag & UNUSUAL != 0, Args::default());
-        event.kind = match tag & KIND {
-            ENTER => {
-                Kind::Enter { function: FunctionId(take_as(input)?), args, name: None, returns: !unusual }
-            }
-            RETURN => {
-                Kind::Return { function: FunctionId(take_as(input)?), result: 0, outs: args, site: None }
-            }
-            ABANDON => Kind::Abandon { function: FunctionId(take_as(input)?) },
-            TICK => Kind::Tick,
+        // A call begins as a constant, and is filled in where it is to stay. Building it elsewhere and copying what was
+        // just written would stall the processor.
+        match tag & KIND {
+            ENTER => event.kind = BLANK_ENTER,
+            RETURN => event.kind = BLANK_RETURN,
+            ABANDON => event.kind = Kind::Abandon { function: FunctionId(take_as(input)?) },
+            TICK => event.kind = Kind::Tick,
             FACT | EXTENSION => return self.decode_rare(input, tag, event),
             _ => return None,
-        };
-        // The arguments are decoded in place. Copying them right after they are written would stall the processor.
+        }
+        let unusual = tag & UNUSUAL != 0;
         match &mut event.kind {
-            Kind::Enter { function, args, name, .. } => {
+            Kind::Enter { function, args, name, returns } => {
+                (*function, *returns) = (FunctionId(take_as(input)?), !unusual);
                 *name = self.decode_call(input, tag, *function, args)?.map(NameId);
             }
             Kind::Return { function, result, outs, site } => {
+                *function = FunctionId(take_as(input)?);
                 *site = self.decode_call(input, tag, *function, outs)?.map(SiteId);
                 *result = if unusual { take_as::<u32>(input)? as i32 } else { 0 };
             }
