@@ -3,6 +3,7 @@
 mod cost;
 mod empty_probe;
 mod flood;
+mod libraries;
 mod methods;
 mod pytorch;
 #[allow(dead_code, reason = "the simulator's own tests use the rest")]
@@ -22,6 +23,7 @@ const TABLES: &[Table] = &[
     ("bystander", |rounds| cost::BYSTANDER.run(rounds)),
     ("ptrace", |rounds| cost::PTRACE.run(rounds)),
     ("flood", flood::run),
+    ("libraries", libraries::run),
     ("files", scale::speed),
     ("scale", scale::growth),
     ("watch", watch::run),

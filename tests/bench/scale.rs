@@ -11,7 +11,7 @@ use cuspy::timeline::Timeline;
 use cuspy_probes::catalogue::Op;
 use cuspy_tests::{cli, frameworks, sim};
 
-use crate::methods::{events_in, returns_in};
+use crate::methods::{Subject, events_in, returns_in};
 use crate::stats::{Spread, goal, take_turns};
 
 const MILLION: u64 = 1_000_000;
@@ -81,7 +81,8 @@ fn read(command: &str, trace: &Path) -> (f64, f64) {
     let began = Instant::now();
     let output = cuspy.args(command.split(' ')).arg(trace).stdout(Stdio::null()).output().unwrap();
     let seconds = began.elapsed().as_secs_f64();
-    assert!(output.status.success(), "cuspy {command}: {}", cli::shown(&output));
+    // `why` exits with 3 for a program whose calls fail.
+    assert!(matches!(output.status.code(), Some(0 | 3)), "cuspy {command}: {}", cli::shown(&output));
     let kib: f64 = String::from_utf8_lossy(&output.stderr).lines().last().unwrap().parse().unwrap();
     (seconds, kib / 1024.0)
 }
@@ -92,9 +93,18 @@ pub fn speed(rounds: usize) {
     let size = fs::metadata(training.trace()).unwrap().len() as f64 / calls as f64;
     println!("\nA PyTorch training loop on the simulator, {calls} calls");
     println!("  bytes a call  {size:.1}{}", goal("at most 16", size <= 16.0));
-    let trace = training.lengthened(10 * MILLION);
-    let rates = take_turns(&READERS[..2], rounds, |command| 10.0 / read(command, &trace).0);
     println!("Its steps repeated to 10 million calls, on one core: {rounds} rounds");
+    print_rates(&training.lengthened(10 * MILLION), rounds);
+
+    let subject = Subject::new(595, "cuStreamSynchronize");
+    subject.start(&mut subject.cuspy("ebpf", &["--"]), subject.function, 5 * MILLION, 1).time();
+    println!("A loop of one failing call to NVIDIA's driver, 6 million times, on one core: {rounds} rounds");
+    print_rates(&subject.record(), rounds);
+}
+
+fn print_rates(trace: &Path, rounds: usize) {
+    let millions = returns_in(trace) as f64 / MILLION as f64;
+    let rates = take_turns(&READERS[..2], rounds, |command| millions / read(command, trace).0);
     for (command, rate) in READERS.iter().zip(rates.into_iter().map(Spread::of)) {
         println!("  {command:7} {rate:.2} million calls a second{}", goal("at least 5", rate.median >= 5.0));
     }
