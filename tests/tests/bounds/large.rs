@@ -104,8 +104,10 @@ fn a_checkpoint_of_many_allocations_opens() {
     std::thread::sleep(std::time::Duration::from_secs(4));
     signal(pid, Signal::SIGUSR2);
     watch.wait_for_output("cuspy: wrote ");
+    // The simulated GPU keeps its blocks in the target's own memory.
+    measured_alone("the recorder", &watch);
     watch.signal(Signal::SIGINT);
-    measured("the recorder", &mut watch);
+    watch.wait();
 
     let files = fs::read_dir(folder.path("traces")).unwrap().map(|entry| entry.unwrap().path());
     let trace = files.filter(|path| path.extension().unwrap() == "cuspy").min().unwrap();

@@ -52,6 +52,19 @@ pub fn measured(what: &str, cuspy: &mut Running) -> Option<i32> {
     let time = |time: libc::timeval| Duration::new(time.tv_sec as u64, time.tv_usec as u32 * 1000);
     let (mib, cpu) = (usage.ru_maxrss >> 10, time(usage.ru_utime) + time(usage.ru_stime));
     stress::figures(format_args!("{what}: peak {mib} MiB, {cpu:.1?} of CPU"));
-    assert!(!stress::is_on() || mib < MAX_MIB, "{what} took {mib} MiB");
+    assert_within_limit(what, mib);
     cuspy.wait().code()
+}
+
+/// Checks the peak so far of a cuspy that still runs. [`measured`] gives a launched command's peak if that is higher.
+pub fn measured_alone(what: &str, cuspy: &Running) {
+    let status = std::fs::read_to_string(format!("/proc/{}/status", cuspy.pid())).unwrap();
+    let peak = status.lines().find_map(|line| line.strip_prefix("VmHWM:")).unwrap();
+    let mib = peak.trim().trim_end_matches(" kB").parse::<i64>().unwrap() >> 10;
+    stress::figures(format_args!("{what}: peak {mib} MiB"));
+    assert_within_limit(what, mib);
+}
+
+fn assert_within_limit(what: &str, mib: i64) {
+    assert!(!stress::is_on() || mib < MAX_MIB, "{what} took {mib} MiB");
 }
