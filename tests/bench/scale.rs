@@ -74,15 +74,14 @@ impl Training {
     }
 }
 
-/// The seconds that a command takes on one core, and the most MiB that were resident.
-fn read(command: &str, trace: &Path) -> (f64, f64) {
+/// The seconds that a command takes on one core, and the most MiB that were resident. It must exit with `status`.
+fn read(command: &str, trace: &Path, status: i32) -> (f64, f64) {
     let mut cuspy = Command::new("/usr/bin/time");
     cuspy.args(["--quiet", "--format", "%M", "taskset", "--cpu-list", "0"]).arg(cli::binary());
     let began = Instant::now();
     let output = cuspy.args(command.split(' ')).arg(trace).stdout(Stdio::null()).output().unwrap();
     let seconds = began.elapsed().as_secs_f64();
-    // `why` exits with 3 for a program whose calls fail.
-    assert!(matches!(output.status.code(), Some(0 | 3)), "cuspy {command}: {}", cli::shown(&output));
+    assert_eq!(output.status.code(), Some(status), "cuspy {command}: {}", cli::shown(&output));
     let kib: f64 = String::from_utf8_lossy(&output.stderr).lines().last().unwrap().parse().unwrap();
     (seconds, kib / 1024.0)
 }
@@ -94,17 +93,20 @@ pub fn speed(rounds: usize) {
     println!("\nA PyTorch training loop on the simulator, {calls} calls");
     println!("  bytes a call  {size:.1}{}", goal("at most 16", size <= 16.0));
     println!("Its steps repeated to 10 million calls, on one core: {rounds} rounds");
-    print_rates(&training.lengthened(10 * MILLION), rounds);
+    print_rates(&training.lengthened(10 * MILLION), 0, rounds);
 
     let subject = Subject::new(595, "cuStreamSynchronize");
     subject.start(&mut subject.cuspy("ebpf", &["--"]), subject.function, 5 * MILLION, 1).time();
     println!("A loop of one failing call to NVIDIA's driver, 6 million times, on one core: {rounds} rounds");
-    print_rates(&subject.record(), rounds);
+    // `why` exits with 3 for a program whose calls fail.
+    print_rates(&subject.record(), 3, rounds);
 }
 
-fn print_rates(trace: &Path, rounds: usize) {
+fn print_rates(trace: &Path, why_status: i32, rounds: usize) {
     let millions = returns_in(trace) as f64 / MILLION as f64;
-    let rates = take_turns(&READERS[..2], rounds, |command| millions / read(command, trace).0);
+    let status = |command| if command == "why" { why_status } else { 0 };
+    let rates =
+        take_turns(&READERS[..2], rounds, |&command| millions / read(command, trace, status(command)).0);
     for (command, rate) in READERS.iter().zip(rates.into_iter().map(Spread::of)) {
         println!("  {command:7} {rate:.2} million calls a second{}", goal("at least 5", rate.median >= 5.0));
     }
@@ -116,7 +118,7 @@ pub fn growth(_: usize) {
     let traces = [10, 100].map(|millions| training.lengthened(millions * MILLION));
     println!("\n10 million against 100 million calls, on one core");
     for command in READERS {
-        let [(short, least), (long, most)] = traces.each_ref().map(|trace| read(command, trace));
+        let [(short, least), (long, most)] = traces.each_ref().map(|trace| read(command, trace, 0));
         println!(
             "  {command:38} {short:.1} s and {long:.1} s, {:.1} times{}. {least:.0} and {most:.0} MiB{}",
             long / short,

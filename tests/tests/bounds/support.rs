@@ -1,6 +1,9 @@
 //! Runs cuspy in a folder of its own, and measures what it uses.
 
 #[allow(dead_code, reason = "each test binary uses a part")]
+#[path = "../capture/support/inspect.rs"]
+mod inspect;
+#[allow(dead_code, reason = "each test binary uses a part")]
 #[path = "../capture/support/process.rs"]
 mod process;
 
@@ -58,9 +61,7 @@ pub fn measured(what: &str, cuspy: &mut Running) -> Option<i32> {
 
 /// Checks the peak so far of a cuspy that still runs. [`measured`] gives a launched command's peak if that is higher.
 pub fn measured_alone(what: &str, cuspy: &Running) {
-    let status = std::fs::read_to_string(format!("/proc/{}/status", cuspy.pid())).unwrap();
-    let peak = status.lines().find_map(|line| line.strip_prefix("VmHWM:")).unwrap();
-    let mib = peak.trim().trim_end_matches(" kB").parse::<i64>().unwrap() >> 10;
+    let mib = inspect::status(cuspy.pid(), "VmHWM").trim_end_matches(" kB").parse::<i64>().unwrap() >> 10;
     stress::figures(format_args!("{what}: peak {mib} MiB"));
     assert_within_limit(what, mib);
 }
