@@ -2,6 +2,7 @@
 #pragma once
 
 #include <stdlib.h>
+#include <string.h>
 #include <time.h>
 
 #include "sim_types.h"
@@ -33,6 +34,9 @@ static inline int installed_devices(void) {
     uint64_t count = env_number("CUSPY_SIM_DEVICES", 1);
     return count < SIM_MAX_DEVICES ? count : SIM_MAX_DEVICES;
 }
+
+/* The device with a PCI address such as `0000:02:00.0`. Each has a bus of its own. */
+static inline int device_on_bus(const char *address) { return strtol(strchr(address, ':') + 1, NULL, 16) - 1; }
 
 static inline size_t installed_memory(void) { return env_number("CUSPY_SIM_MEMORY_MIB", 24576) * MIB; }
 

@@ -27,7 +27,16 @@ struct mark { uint64_t time, callbacks, gates; };
 /* Something to queue: it runs for `duration` nanoseconds, and then raises `fault` if that is not 0. */
 struct work { uint64_t duration; int fault; };
 
-struct graph { enum tag tag; struct work work; };
+/* Something of the program's that lives for as long as a graph, or any copy of that graph. */
+struct user_object { CUhostFn destroy; void *data; struct user_object *next; };
+
+struct graph {
+    enum tag tag;
+    struct work work;
+    struct graph *original; /* null unless this is a copy */
+    int copies;
+    struct user_object *objects;
+};
 
 struct stream {
     enum tag tag;
@@ -135,6 +144,7 @@ int capture_end(CUstream handle, CUgraph *out);
 int graph_clone(CUgraphExec *out, CUgraph graph);
 int graph_launch(CUgraphExec graph, CUstream handle);
 int graph_destroy(CUgraph graph);
+int graph_retain(CUgraph graph, struct user_object *object);
 
 /* kernel.c */
 void read_kernel_settings(void);
@@ -184,6 +194,11 @@ int copy(CUdeviceptr to, CUdeviceptr from, size_t bytes, CUstream stream);
 int copy_async(CUdeviceptr to, CUdeviceptr from, size_t bytes, CUstream stream);
 int copy_area(const CUDA_MEMCPY2D *area, CUstream stream);
 int fill(CUdeviceptr to, const void *value, size_t size, size_t count, CUstream stream);
+
+/* full/nccl.c, where that is linked in */
+__attribute__((weak, visibility("hidden"))) int gate_nccl_kernel(CUfunction function, const CUlaunchConfig *config,
+                                                                 void **extra);
+int note_nccl_operation(const void *info);
 
 /* lookup.c, and full/unsupported.c where that is linked in */
 __attribute__((weak, visibility("hidden"))) void *unsupported_export(const char *name);

@@ -24,8 +24,25 @@ int capture_end(CUstream handle, CUgraph *out) {
     return graph ? PUT(out, graph) : CU_ILLEGAL_STATE;
 }
 
-int graph_clone(CUgraphExec *out, CUgraph graph) { return valid(graph) ?: PUT(out, NEW(graph, GRAPH, graph->work)); }
+int graph_clone(CUgraphExec *out, CUgraph graph) {
+    return valid(graph) ?: (graph->copies++, PUT(out, NEW(graph, GRAPH, graph->work, .original = graph)));
+}
 
 int graph_launch(CUgraphExec graph, CUstream handle) { return valid(graph) ?: enqueue(handle, graph->work); }
 
-int graph_destroy(CUgraph graph) { return valid(graph) ?: (graph->tag = DESTROYED, CU_OK); }
+int graph_retain(CUgraph graph, struct user_object *object) {
+    return valid(graph) ?: (object->next = graph->objects, graph->objects = object, CU_OK);
+}
+
+int graph_destroy(CUgraph graph) {
+    int error = valid(graph);
+    if (error)
+        return error;
+    graph->tag = DESTROYED;
+    struct graph *owner = graph->original ?: graph;
+    owner->copies -= owner != graph;
+    if (owner->tag == DESTROYED && !owner->copies)
+        for (struct user_object *object = owner->objects; object; object = object->next)
+            queue_callback(current(), (struct mark){0}, object->destroy, object->data);
+    return CU_OK;
+}

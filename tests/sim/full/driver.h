@@ -18,6 +18,15 @@ static int capture_status(CUstream handle, int *status) {
     return stream ? PUT(status, stream->capture != NULL) : CU_INVALID_HANDLE;
 }
 
+/* A graph has no nodes. */
+static int capture_info(CUstream handle, int *status, uint64_t *id, CUgraph *graph, void **nodes, size_t *count) {
+    int error = capture_status(handle, status);
+    if (!error)
+        (void)(PUT(id, (uint64_t)stream_of(handle)->capture) | PUT(graph, stream_of(handle)->capture) |
+               PUT(nodes, NULL) | PUT(count, 0));
+    return error;
+}
+
 static int bus_id(char *text, int size, int device) {
     if (!text || size <= 0)
         return CU_INVALID_VALUE;

@@ -13,6 +13,10 @@ $(FULL)/driver/%.o: driver/%.c $(FULL_HEADERS)
 	@mkdir -p $(@D)
 	$(CC) $(FULL_FLAGS) -c -o $@ $<
 
+$(FULL)/nccl.o: full/nccl.c $(FULL_HEADERS)
+	@mkdir -p $(@D)
+	$(CC) $(FULL_FLAGS) -c -o $@ $<
+
 $(FULL)/runtime-%/exports.o: runtime/exports.c $(FULL_HEADERS)
 	@mkdir -p $(@D)
 	$(CC) $(FULL_FLAGS) -DSIM_CUDA_VERSION=$*020 -c -o $@ $<
@@ -34,7 +38,7 @@ $(FULL)/runtime-%/unsupported.def: $(FULL)/runtime-%/exports.o $(REAL)/runtime-%
 $(FULL)/%/unsupported.o: full/unsupported.c $(FULL)/%/unsupported.def $(FULL_HEADERS)
 	$(CC) $(FULL_FLAGS) -O0 -I$(@D) -c -o $@ $<
 
-$(OUT)/lib-full/libcuda.so.1: $(filter-out %/lookup.o,$(DRIVER)) \
+$(OUT)/lib-full/libcuda.so.1: $(filter-out %/lookup.o,$(DRIVER)) $(FULL)/nccl.o \
 		$(addprefix $(FULL)/driver/,exports.o lookup.o unsupported.o)
 	@mkdir -p $(@D)
 	$(LINK_LIBRARY)
@@ -43,3 +47,8 @@ $(OUT)/lib-full/libcuda.so.1: $(filter-out %/lookup.o,$(DRIVER)) \
 $(OUT)/lib-full/libcudart.so.%: $(RUNTIME) $(addprefix $(FULL)/runtime-%/,exports.o describe.o unsupported.o)
 	@mkdir -p $(@D)
 	$(LINK_LIBRARY) -Wl,--default-symver
+
+# The job runs on a copy of NVIDIA's NCCL, which takes the place of the simulated one that it is linked with.
+full: $(OUT)/bin/nccl_job
+$(OUT)/bin/nccl_job: ../real/nccl/job.c $(PROGRAM_NEEDS) | $(LIBRARIES)
+	$(CC) $(PROGRAM_FLAGS) -o $@ $(abspath $<) -l:libnccl.so.2 $(SHARED_RUNTIME) -Wl,-rpath-link,$(OUT)/lib

@@ -29,3 +29,13 @@ static int pointer_attributes(void *out, void *address) {
 static int entry_point(const char *name, void **out, int version, uint64_t flags, int *status) {
     return DRIVER(cuGetProcAddress, _v2, name, out, version, flags, status);
 }
+
+/* NCCL loads all its kernels while a communicator is made, so none waits to be loaded by its first launch. */
+static int function_of_symbol(CUfunction *out, const void *kernel) {
+    static _Atomic(CUmodule) module;
+    struct log_text *name = kernel_name(kernel);
+    CUmodule loaded = module;
+    int error = !name ? CU_INVALID_FUNCTION : loaded ? CU_OK : DRIVER(cuModuleLoadData, , &loaded, "");
+    module = loaded;
+    return error ?: DRIVER(cuModuleGetFunction, , out, loaded, name->text);
+}

@@ -9,6 +9,7 @@ enum {
     NVML_OK = 0,
     NVML_UNINITIALIZED = 1,
     NVML_INVALID_ARGUMENT = 2,
+    NVML_NOT_SUPPORTED = 3,
     NVML_INSUFFICIENT_SIZE = 7,
     NVML_TIMEOUT = 10,
     NVML_VERSION_MISMATCH = 25,
@@ -18,6 +19,8 @@ typedef struct { unsigned gpu, memory; } nvmlUtilization_t;
 typedef struct { uint64_t total, free, used; } nvmlMemory_t;
 typedef struct { unsigned version; uint64_t total, reserved, free, used; } nvmlMemory_v2_t;
 typedef struct { unsigned pid; uint64_t bytes; unsigned gpu_instance, compute_instance; } nvmlProcessInfo_t;
+typedef struct { char legacy[16]; unsigned domain, bus, device, id, subsystem; char address[32]; } nvmlPciInfo_t;
+typedef struct { unsigned version, domain, bus, device, id, subsystem, class, subclass; char address[32]; } nvmlPciInfoExt_t;
 
 #define NVML_MEMORY_V2 ((unsigned)sizeof(nvmlMemory_v2_t) | 2 << 24)
 
@@ -38,4 +41,18 @@ int nvmlDeviceGetPowerUsage(nvmlDevice_t device, unsigned *milliwatts);
 int nvmlDeviceGetEnforcedPowerLimit(nvmlDevice_t device, unsigned *milliwatts);
 int nvmlDeviceGetComputeRunningProcesses_v2(nvmlDevice_t device, unsigned *count, nvmlProcessInfo_t *processes);
 int nvmlDeviceGetComputeRunningProcesses_v3(nvmlDevice_t device, unsigned *count, nvmlProcessInfo_t *processes);
+
+/* What NCCL asks */
+int nvmlDeviceGetHandleByIndex(unsigned index, nvmlDevice_t *device);
+int nvmlDeviceGetHandleByPciBusId(const char *address, nvmlDevice_t *device);
+int nvmlDeviceGetIndex(nvmlDevice_t device, unsigned *index);
+int nvmlDeviceGetCudaComputeCapability(nvmlDevice_t device, int *major, int *minor);
+int nvmlDeviceGetP2PStatus(nvmlDevice_t device, nvmlDevice_t peer, int capability, int *status);
+int nvmlDeviceGetPciInfo_v3(nvmlDevice_t device, nvmlPciInfo_t *info);
+int nvmlDeviceGetPciInfoExt(nvmlDevice_t device, nvmlPciInfoExt_t *info);
+int nvmlDeviceGetCurrPcieLinkGeneration(nvmlDevice_t device, unsigned *generation);
+int nvmlDeviceGetCurrPcieLinkWidth(nvmlDevice_t device, unsigned *lanes);
+int nvmlDeviceGetNvLinkCapability(void);
+int nvmlDeviceGetFieldValues(void);
+int nvmlDeviceGetGpuFabricInfoV(void);
 #pragma GCC visibility pop

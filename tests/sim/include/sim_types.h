@@ -62,6 +62,7 @@ enum { CU_FORMAT_U8 = 1, CU_FORMAT_U16, CU_FORMAT_U32, CU_FORMAT_S8 = 8, CU_FORM
        CU_FORMAT_HALF = 0x10, CU_FORMAT_FLOAT = 0x20 };
 
 typedef struct { unsigned x, y, z; } dim3;
+struct uuid { char bytes[16]; };
 
 typedef struct {
     dim3 grid, block;

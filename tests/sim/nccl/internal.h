@@ -1,25 +1,15 @@
-/* The simulated NCCL's internals.
- *
- * A communicator's ranks map one piece of shared memory, and change it only by atomic operations, so one that is
- * killed holds no lock. Nobody notices that it has gone, as on a real host whose GPUs talk to each other directly. */
+/* The simulated NCCL's internals. A communicator's ranks map one piece of shared memory. */
 #pragma once
 
 #include <pthread.h>
 
 #include "base.h"
 #include "log.h"
+#include "matching.h"
 #include "sim_cuda.h"
 #include "sim_nccl_types.h"
 
 #define STORE(out, value) ((out) ? (*(out) = (value), ncclSuccess) : ncclInvalidArgument)
-
-enum { MAX_RANKS = 16, MAX_PENDING = 1024 };
-
-/* What one rank has issued: a summary of each operation that may not have been matched yet. */
-struct queue {
-    _Atomic uint64_t issued;
-    _Atomic uint64_t summaries[MAX_PENDING];
-};
 
 struct split_request { int color, key; ncclUniqueId id; };
 
@@ -30,11 +20,8 @@ struct shared {
         _Atomic uint64_t barriers;
         struct split_request split;
     } members[MAX_RANKS];
-    struct { _Atomic uint64_t matched; struct queue queues[MAX_RANKS]; } collectives;
-    struct { _Atomic uint64_t matched; struct queue queues[2]; } transfers[MAX_RANKS][MAX_RANKS]; /* [from][to] */
+    struct matching matching;
 };
-
-enum kind { ALL_REDUCE, BROADCAST, REDUCE, ALL_GATHER, REDUCE_SCATTER, SEND, RECEIVE, KINDS };
 
 /* Neither this nor its shared memory is ever freed: the driver may still hold gates that point into them. */
 struct communicator {
@@ -52,11 +39,7 @@ struct communicator {
 struct operation {
     ncclComm_t comm;
     CUstream stream;
-    enum kind kind;
-    size_t count;
-    ncclDataType_t type;
-    ncclRedOp_t reduction;
-    int partner; /* the root, or the peer */
+    struct arguments arguments;
 };
 
 /* bootstrap.c */

@@ -168,3 +168,51 @@ int nvmlDeviceGetComputeRunningProcesses_v2(nvmlDevice_t device, unsigned *count
 int nvmlDeviceGetComputeRunningProcesses_v3(nvmlDevice_t device, unsigned *count, nvmlProcessInfo_t *processes) {
     return CHECK_DEVICE(count) ?: list_processes(device, count, processes);
 }
+
+/* The devices are on PCIe, and can reach each other only through the host's memory. */
+
+enum { PCI_ID = 0x20b010de, P2P_NOT_SUPPORTED = 5 };
+
+int nvmlDeviceGetHandleByIndex(unsigned index, nvmlDevice_t *device) {
+    return nvmlDeviceGetHandleByIndex_v2(index, device);
+}
+
+int nvmlDeviceGetHandleByPciBusId(const char *address, nvmlDevice_t *device) {
+    return nvmlDeviceGetHandleByIndex_v2(device_on_bus(address), device);
+}
+
+int nvmlDeviceGetIndex(nvmlDevice_t device, unsigned *index) { return CHECK_DEVICE(index) ?: SET(index, device - devices); }
+
+int nvmlDeviceGetCudaComputeCapability(nvmlDevice_t device, int *major, int *minor) {
+    return CHECK_DEVICE(major && minor) ?: SET(major, 8) ?: SET(minor, 0);
+}
+
+int nvmlDeviceGetP2PStatus(nvmlDevice_t device, nvmlDevice_t peer, int capability, int *status) {
+    return CHECK_DEVICE(peer && capability >= 0 && status) ?: SET(status, P2P_NOT_SUPPORTED);
+}
+
+static int print_address(nvmlDevice_t device, char *text, unsigned size) {
+    return PRINT("00000000:%02tX:00.0", device - devices + 1);
+}
+
+int nvmlDeviceGetPciInfo_v3(nvmlDevice_t device, nvmlPciInfo_t *info) {
+    return CHECK_DEVICE(info) ?: SET(info, .bus = device - devices + 1, .id = PCI_ID)
+                              ?: print_address(device, info->address, sizeof info->address);
+}
+
+int nvmlDeviceGetPciInfoExt(nvmlDevice_t device, nvmlPciInfoExt_t *info) {
+    return CHECK_DEVICE(info) ?: SET(info, info->version, .bus = device - devices + 1, .id = PCI_ID, .class = 3, .subclass = 2)
+                              ?: print_address(device, info->address, sizeof info->address);
+}
+
+int nvmlDeviceGetCurrPcieLinkGeneration(nvmlDevice_t device, unsigned *generation) {
+    return CHECK_DEVICE(generation) ?: SET(generation, 4);
+}
+
+int nvmlDeviceGetCurrPcieLinkWidth(nvmlDevice_t device, unsigned *lanes) { return CHECK_DEVICE(lanes) ?: SET(lanes, 16); }
+
+int nvmlDeviceGetNvLinkCapability(void) { return NVML_NOT_SUPPORTED; }
+
+int nvmlDeviceGetFieldValues(void) { return NVML_NOT_SUPPORTED; }
+
+int nvmlDeviceGetGpuFabricInfoV(void) { return NVML_NOT_SUPPORTED; }
