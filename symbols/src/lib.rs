@@ -13,6 +13,8 @@ mod cache;
 pub mod elf;
 #[doc(hidden)]
 pub mod fd;
+#[doc(hidden)]
+pub mod fields;
 pub mod maps;
 mod memory;
 pub mod names;

@@ -3,9 +3,9 @@
 use cuspy_analysis::diagnosis::job::JobShare;
 use cuspy_analysis::diagnosis::{self as analysis, Cause, ProcessFindings, ProcessVerdict};
 
-use super::finding::Advice;
+use super::finding::{Advice, Inside};
 use super::job::JobWords;
-use super::{Blind, Diagnosis, Finding, Job, Report, advice, blind, evidence, thread_report};
+use super::{Blind, Diagnosis, Finding, Job, Report, advice, blind, evidence, nccl, thread_report};
 use crate::event::Nanos;
 use crate::job::Placement;
 use crate::timeline::{Process, Timeline};
@@ -59,8 +59,8 @@ impl DiagnosisBuilder {
         for verdict in diagnosis.processes.iter().filter(|verdict| verdict.is_stuck_alone) {
             let process = &mut words[verdict.index];
             if let Some(finding) = process.without_peers.take() {
-                let threads = std::mem::take(&mut process.report.findings[0].threads);
-                process.report.findings[0] = Finding { threads, ..finding };
+                let inside = process.report.findings[0].inside.clone();
+                process.report.findings[0] = Finding { inside, ..finding };
             }
         }
         let jobs: Vec<_> =
@@ -91,7 +91,8 @@ fn describe(process: &ProcessFindings, finding: &analysis::finding::Finding) -> 
 fn report(found: &ProcessFindings, trace: Option<&str>) -> Report {
     let Process { pid, identity, ledger, exit, streams, .. } = found.context.process;
     let mut findings: Vec<_> = found.findings.iter().map(|finding| describe(found, finding)).collect();
-    findings[0].threads = thread_report::describe(&found.context);
+    let (threads, communicators) = (thread_report::describe(&found.context), nccl::describe(&found.context));
+    findings[0].inside = Inside { threads, communicators }.into();
     Report {
         pid: *pid,
         verdict: found.findings[0].conclusion.state(),
@@ -122,10 +123,10 @@ fn revised(mut report: Report, verdict: &ProcessVerdict, jobs: &[Job]) -> Report
                 }
                 _ => job.advice(),
             };
-            let Finding { evidence, threads, .. } = report.findings.remove(0);
+            let Finding { evidence, inside, .. } = report.findings.remove(0);
             report
                 .findings
-                .insert(0, Finding { threads, ..Finding::new(verdict.conclusion, advice, evidence) });
+                .insert(0, Finding { inside, ..Finding::new(verdict.conclusion, advice, evidence) });
         }
         (JobShare::Remark, Some(job)) => {
             report.findings.insert(1, Finding { verdict: None, evidence: Vec::new(), ..job.clone() });

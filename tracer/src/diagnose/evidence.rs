@@ -7,7 +7,7 @@ use cuspy_format::{Instant, Tid};
 
 use super::phrases::{a_call, call_name, error, operation_args, operation_name, progress};
 use super::threads::{at_site, outstanding, site, work_name};
-use super::{Evidence, advice, memory, threads};
+use super::{Evidence, advice, memory, nccl, threads};
 use crate::event::Nanos;
 use crate::loader;
 use crate::output::call::signature;
@@ -55,6 +55,7 @@ pub fn lines(cx: &ProcessContext, item: &Item) -> Vec<Evidence> {
             let calls = count(process.runtime_calls, "allocation or launch");
             line("seen", format!("{calls} by the runtime, and none by the driver"))
         }
+        Item::Communicators => nccl::evidence(cx),
         Item::PendingOperation { operation, later } => {
             each("pending", pending_operation(cx, *operation, *later))
         }

@@ -1,8 +1,11 @@
 //! A conclusion, in words.
 
+use std::sync::Arc;
+
 use cuspy_analysis::diagnosis::Conclusion;
 use serde::{Serialize, Serializer};
 
+use super::nccl::CommunicatorReport;
 use super::thread_report::ThreadReport;
 use super::{Confidence, Verdict};
 use crate::event::Nanos;
@@ -55,9 +58,17 @@ pub struct Finding {
     /// Whether the finding stands in for a stall that snapshots have yet to explain.
     #[serde(skip)]
     pub(super) awaits_evidence: bool,
-    /// In a process's first finding: its threads that matter.
+    /// Only a process's first finding has this.
     #[serde(skip)]
-    pub(super) threads: Vec<ThreadReport>,
+    pub(super) inside: Arc<Inside>,
+}
+
+/// What JSON shows of a process beyond its findings.
+#[derive(Debug, Default)]
+pub(super) struct Inside {
+    /// The threads that matter.
+    pub threads: Vec<ThreadReport>,
+    pub communicators: Vec<CommunicatorReport>,
 }
 
 /// What a finding says, and what to do about it.
@@ -88,7 +99,7 @@ impl Finding {
             verdict,
             began_earlier,
             awaits_evidence,
-            threads: Vec::new(),
+            inside: Arc::default(),
         }
     }
 

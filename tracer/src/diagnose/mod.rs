@@ -8,6 +8,7 @@ mod finding;
 mod in_flight;
 mod job;
 mod memory;
+mod nccl;
 mod phrases;
 mod thread_report;
 mod threads;
@@ -89,7 +90,7 @@ pub struct Report {
     pub is_odd: bool,
 }
 
-/// The struct is closed, so the first finding holds the `threads` that JSON gives the process.
+/// The struct is closed, so the first finding holds the `threads` and `communicators` that JSON gives the process.
 impl Serialize for Report {
     fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
         let mut object = serializer.serialize_map(None)?;
@@ -101,7 +102,11 @@ impl Serialize for Report {
         if self.trace.is_some() {
             fields!(trace);
         }
-        object.serialize_entry("threads", self.findings.first().map_or(&[][..], |first| &first.threads))?;
+        let inside = self.findings.first().map(|first| first.inside.clone()).unwrap_or_default();
+        object.serialize_entry("threads", &inside.threads)?;
+        if !inside.communicators.is_empty() {
+            object.serialize_entry("communicators", &inside.communicators)?;
+        }
         object.end()
     }
 }

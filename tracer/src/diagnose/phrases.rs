@@ -62,6 +62,7 @@ pub fn thread_state(state: &ThreadState) -> String {
 pub fn progress(progress: &Progress) -> String {
     match progress {
         Progress::CallsComplete(api) => format!("its {} calls are completing", api.family().platform),
+        Progress::LaunchesCollectives => "it keeps launching collectives".into(),
         Progress::Compiles => "it is compiling".into(),
         Progress::ReadsOrWrites(tid) => format!("thread {tid} is reading or writing"),
         Progress::MovesThroughCode(tid) => format!("thread {tid} keeps moving through its code"),
@@ -116,7 +117,7 @@ pub fn operation_args(args: OperationArgs) -> String {
     format!("{}({})", nccl_function(kind), list(parts))
 }
 
-fn nccl_function(kind: CollectiveKind) -> String {
+pub fn nccl_function(kind: CollectiveKind) -> String {
     match kind {
         CollectiveKind::Receive => "ncclRecv".into(),
         CollectiveKind::AllToAll => "ncclAlltoAll".into(),

@@ -120,6 +120,11 @@ pub enum Reason<'a> {
         call: Blocker,
         stage: CollectiveStage,
     },
+    /// `call` closes a communicator, of whose operations CUDA graphs still hold this many.
+    BehindGraphs {
+        call: Blocker,
+        operations: u32,
+    },
     HiddenSync(HiddenSync),
     DeviceWork(DeviceWait),
     Polling {
@@ -231,6 +236,8 @@ pub enum Evidence<'a> {
     /// The launches and the peak memory of a process that has ended.
     Totals,
     RuntimeCalls,
+    /// The state of the communicators, as NCCL itself has it.
+    Communicators,
     /// The oldest NCCL operation that the process waits for, and how many come after it.
     PendingOperation {
         operation: OperationRef,

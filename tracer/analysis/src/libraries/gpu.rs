@@ -1,7 +1,4 @@
-//! NVIDIA's libraries and tools.
-
-use super::Code::Native;
-use super::{Duty, Table};
+//! NVIDIA's compilers and driver.
 
 /// The libraries that compile device code inside a process.
 pub const COMPILER_LIBRARIES: [&str; 6] = [
@@ -23,14 +20,3 @@ pub const MPS_CONTROL_SOCKET: &str = "/control";
 
 /// The start of the path of every device node of NVIDIA's kernel driver.
 pub const NVIDIA_DEVICES: &str = "/dev/nvidia";
-
-/// NCCL's proxy spins while an operation is pending, and its GIN and RMA threads and NVSHMEM's proxy spin all the time.
-#[rustfmt::skip]
-pub const NCCL: Table = Table {
-    threads: &[(
-        Native(&["ncclProxyProgress", "ncclProxyService", "rasThreadMain", "bootstrapRoot", "ncclGinProgress",
-            "ncclRmaProxyProgressThread", "ncclIbAsyncThreadMain", "nvshmemi_proxy_progress"]),
-        Duty::Helper,
-    )],
-    ..Table::EMPTY
-};

@@ -4,6 +4,7 @@
 
 mod gpu;
 mod messaging;
+mod nccl;
 mod python;
 mod runtimes;
 mod tools;
@@ -13,12 +14,13 @@ use cuspy_format::snapshot::{Origin, Stack, StackFrame, State, Thread};
 use cuspy_format::text::file_name;
 
 pub use gpu::{COMPILER_LIBRARIES, COMPILER_PROGRAMS, MPS_CONTROL_SOCKET, NVIDIA_DEVICES};
+pub use nccl::{KnownBug, NCCL_BUGS, NCCL_TEARDOWN};
 pub use torch::DATA_WORKER_LOOP;
 
 const TABLES: [Table; 10] = [
     python::STANDARD_LIBRARY,
     torch::TORCH,
-    gpu::NCCL,
+    nccl::NCCL,
     runtimes::MPI,
     runtimes::OPENMP,
     messaging::ZEROMQ,
@@ -89,6 +91,8 @@ pub enum Duty {
     Relay,
     /// The thread handles one request, and owes an answer.
     Handler,
+    /// The thread carries out one call for the application, which polls for the result or sleeps until it comes.
+    Delegate,
     /// The thread starts ranks, and waits for them.
     Launcher,
     /// The thread is the program's own, and only the name of its first function suggests a helper.
@@ -118,6 +122,8 @@ pub enum WaitKind {
     Peers,
     /// The other ranks, to start the job or a group. Such a wait may poll.
     Rendezvous,
+    /// The end of a communicator.
+    Teardown,
     /// The other threads of an OpenMP team.
     Team,
     /// A person, at a debugger's prompt.
@@ -162,7 +168,7 @@ pub fn recognise(thread: &Thread) -> Recognised {
     let is_under_way = |wait: &KnownWait| {
         use WaitKind::*;
         thread.state != State::Running && !thread.waits_for_gil()
-            || matches!(wait.kind, Spin | PolledLock | Peers | Rendezvous | Team)
+            || matches!(wait.kind, Spin | PolledLock | Peers | Rendezvous | Teardown | Team)
     };
     let (duty, mut wait) = (duty(stack), wait(stack).filter(is_under_way));
     if let (Some(Duty::Handler), Some(KnownWait { kind: kind @ WaitKind::Work, .. })) = (duty, &mut wait) {

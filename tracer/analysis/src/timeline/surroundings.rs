@@ -1,9 +1,11 @@
-//! What a process learns of the processes around it: which have failed, and which move data.
+//! What a process learns of the processes around it: which have failed, which move data, and how far its collectives with
+//! them have got.
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use cuspy_format::Instant;
-use cuspy_format::snapshot::{Details, Peer};
+use cuspy_format::snapshot::{Details, NcclState, Peer};
 
 use super::{Process, Timeline};
 use crate::SECOND;
@@ -23,6 +25,12 @@ impl Process {
         let earlier = std::mem::replace(&mut self.surroundings.details, details.cloned());
         let Some(details) = details else { return };
         self.identity.env.extend(details.variables.clone());
+        if let Some(state) = &details.nccl {
+            let before = self.surroundings.nccl.replace((time, state.clone()));
+            if before.is_some_and(|(_, before)| has_launched_since(&before, state)) {
+                self.surroundings.counts_grew = Some(time);
+            }
+        }
         let Some((earlier, before)) = earlier.zip(self.observed.latest.as_ref()) else { return };
         let least = ACTIVE_BYTES.saturating_mul(time.since(Instant(before.time_ns))) / SECOND;
         let active = &mut self.surroundings.active_peers;
@@ -35,6 +43,14 @@ impl Process {
             }
         }
     }
+}
+
+fn has_launched_since(before: &NcclState, now: &NcclState) -> bool {
+    let totals = |state: &NcclState| -> BTreeMap<_, _> {
+        state.communicators.iter().map(|it| ((it.hash, it.rank), it.launched.total)).collect()
+    };
+    let before = totals(before);
+    totals(now).iter().any(|(side, total)| before.get(side).is_some_and(|before| total > before))
 }
 
 impl Timeline {

@@ -104,6 +104,7 @@ pub struct Communicator {
     pub is_counted: bool,
     pub since: Nanos,
     pub lanes: BTreeMap<Lane, Vec<Operation>>,
+    pub last_lane: Option<Lane>,
 }
 
 /// A thread that is in an NCCL call or a group.

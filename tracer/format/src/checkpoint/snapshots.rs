@@ -10,7 +10,7 @@ use serde::{Deserialize, Serialize};
 use super::Exit;
 use crate::event::Nanos;
 use crate::recording::Refusal;
-use crate::snapshot::{Details, Peer, Snapshot};
+use crate::snapshot::{Details, NcclState, Peer, Snapshot};
 use crate::{Instant, Pid};
 
 #[derive(Debug, Default, Serialize, Deserialize)]
@@ -63,6 +63,10 @@ pub struct Surroundings {
     pub failed_children: Vec<(Peer, Exit)>,
     /// The parent, if it ended like that.
     pub failed_parent: Option<(Peer, Exit)>,
+    /// NCCL's state, from the latest snapshot that got far enough to read it.
+    pub nccl: Option<(Instant, Arc<NcclState>)>,
+    /// When a snapshot last found that more collectives had been launched.
+    pub counts_grew: Option<Instant>,
 }
 
 /// A file that a thread keeps looking for.

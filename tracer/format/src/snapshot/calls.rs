@@ -59,6 +59,13 @@ fn symbol_of(frame: &StackFrame, api: Api) -> Option<&str> {
     (plain && is_call).then_some(function)
 }
 
+impl StackFrame {
+    /// The family whose library the frame is in, or whose function it is.
+    pub fn api(&self) -> Option<Api> {
+        api_of(self)
+    }
+}
+
 impl Stack {
     /// Whether some frame is in the library of `api`, or in one of its functions that is linked into another file.
     pub fn is_inside(&self, api: Api) -> bool {

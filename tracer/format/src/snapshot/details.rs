@@ -1,10 +1,11 @@
 //! What is read along with a snapshot, beyond the types of the first release. Those are closed, and these may grow.
 
 use std::collections::BTreeMap;
+use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
-use super::Peer;
+use super::{NcclState, Peer};
 use crate::{Pid, Tid, is_default};
 
 /// More about a process, from the same reading as its [`super::Snapshot`].
@@ -33,6 +34,9 @@ pub struct Details {
     /// The free and the total bytes of `/dev/shm`, if little of it is free.
     #[serde(skip_serializing_if = "is_default")]
     pub scarce_shared_memory: Option<(u64, u64)>,
+    /// The communicators, if the process uses NCCL.
+    #[serde(skip_serializing_if = "is_default")]
+    pub nccl: Option<Arc<NcclState>>,
 }
 
 impl Details {

@@ -8,6 +8,7 @@ mod details;
 mod display;
 #[doc(hidden)]
 pub mod fixtures;
+mod nccl;
 mod opencl;
 mod operation;
 mod origin;
@@ -27,6 +28,7 @@ pub use calls::InFlight;
 pub use details::{Details, LockedFile, PythonObject, ThreadDetails};
 #[doc(hidden)]
 pub use display::list;
+pub use nccl::{CollectiveCounts, CommunicatorStage, CommunicatorState, NcclState};
 pub use origin::{Origin, is_gpu_library, is_python};
 pub use stack::{NativeFrame, PythonFrame, Stack, StackFrame};
 pub use wait::{Descriptor, Direction, FutexKind, LockKind, Object, Owner, Protocol, Wait, WaitOn};

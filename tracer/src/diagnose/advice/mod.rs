@@ -152,6 +152,9 @@ pub fn advise(cx: &ProcessContext, finding: &Finding) -> Advice {
         ),
         Reason::UnsetEvent { call, is_traced } => waits::unset_event(call, *is_traced),
         Reason::CollectiveWait { call, stage } => waits::collective(call, stage),
+        Reason::BehindGraphs { call, operations } => {
+            super::nccl::behind_graphs(&super::phrases::blocker_name(call), *operations)
+        }
         Reason::HiddenSync(sync) => hidden_sync(sync),
         Reason::DeviceWork(wait) => waits::device_work(wait),
         Reason::Polling { function, for_user_event } => waits::polling(function, *for_user_event),

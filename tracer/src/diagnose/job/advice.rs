@@ -1,15 +1,20 @@
 //! The summary and the next step for each reason of a job's.
 
-use cuspy_analysis::diagnosis::job::{Difference, JobReason, Suspect};
+use cuspy_analysis::diagnosis::job::{Difference, JobReason, Suspect, Tally};
+use cuspy_format::catalogue::Api;
 
 use super::JobWords;
 use crate::diagnose::finding::{Advice, NOTHING_TO_DO};
-use crate::diagnose::phrases::{blocker_name, how_it_ended, progress};
+use crate::diagnose::nccl;
+use crate::diagnose::phrases::{blocker_name, call_name, error, how_it_ended, progress};
 use crate::job::ranks;
 use crate::timeline::Lane;
 
 const FIND_DEATH: &str = "see that rank's own output, and `dmesg` on its host for the out-of-memory killer";
 const RESTART: &str = "NCCL does not notice a dead peer, so the job needs a restart";
+const SAME_ORDER: &str = "make every rank issue the same operations in the same order: look for a branch or a size that \
+    depends on the rank or its data, such as a short last batch. Only a restart ends this wait";
+const TRACE_FROM_START: &str = "trace the job from its start, which compares every operation: `mpirun cuspy record -o job.%r.cuspy -- ...`";
 const DESTROY_COMMUNICATORS: &str = "the work is done, so the job can be killed; have every rank destroy its \
     communicators before it exits (in PyTorch, `destroy_process_group()`), or use ncclCommAbort";
 
@@ -20,6 +25,29 @@ impl JobWords<'_> {
             JobReason::Mismatch { collective, difference, odd } => {
                 self.mismatch(*collective, *difference, odd.as_deref())
             }
+            JobReason::KindsDiffer { tally, odd } => self.kinds_differ(&self.job.tallies[*tally], odd),
+            JobReason::Uneven { tally, odd, other } => self.uneven(&self.job.tallies[*tally], odd, *other),
+            JobReason::OwnFinding { members } => {
+                let own = self.processes[self.job.members[members[0]].process].first_finding();
+                Advice::new(format!("{}: {}", self.who(members.clone()), own.summary), &own.next_step)
+            }
+            JobReason::KnownBug { members, bug } => Advice::new(
+                format!(
+                    "the stacks of {} match a known bug: {}",
+                    self.who(members.clone()),
+                    nccl::known_bug(bug)
+                ),
+                nccl::upgrade(bug),
+            ),
+            JobReason::CommunicatorFailed { members, error: code } => Advice::new(
+                format!(
+                    "a communicator of {} has failed with {}, and the ranks still wait",
+                    self.who(members.clone()),
+                    error(Api::Nccl, *code)
+                ),
+                "look for NCCL WARN in the output of those ranks, and check the network between their hosts. The \
+                 communicator cannot be used again",
+            ),
             JobReason::Dead { suspects, exit } => {
                 let (who, what) = self.subject(suspects);
                 let summary = match exit {
@@ -137,7 +165,12 @@ impl JobWords<'_> {
             JobReason::NotCounted => Advice::new(
                 "the ranks all wait at the same place, and their collectives were not all counted: they may have \
                  passed different arguments, or a transfer or a kernel may hang",
-                "trace the job from its start, which compares every operation: `mpirun cuspy record -o job.%r.cuspy -- ...`",
+                TRACE_FROM_START,
+            ),
+            JobReason::CountsAgree => Advice::new(
+                "every rank has launched as many collectives as the others, and all wait: they may have passed different \
+                 arguments, or a transfer, a graph, a kernel or the network may hang",
+                TRACE_FROM_START,
             ),
             JobReason::NotTraced { ranks: missing } => {
                 let (who, verb) = (ranks(missing.clone()), if missing.len() == 1 { "was" } else { "were" });
@@ -171,9 +204,47 @@ impl JobWords<'_> {
     /// The suspects, and the operation in which the others wait for the first of them.
     fn subject(&self, suspects: &[Suspect]) -> (String, String) {
         let on_host = self.job.members.iter().find_map(|member| member.host_operation());
-        let unnumbered = on_host.unwrap_or("what is probably a collective").into();
+        let in_nccl = || self.job.members.iter().find_map(|member| member.nccl_call()).map(call_name);
+        let unnumbered =
+            on_host.map(str::to_owned).or_else(in_nccl).unwrap_or("what is probably a collective".into());
         let operation = suspects[0].collective.map_or(unnumbered, |it| self.operation(it));
         (self.who(suspects.iter().map(|suspect| suspect.member)), operation)
+    }
+
+    fn kinds_differ(&self, tally: &Tally, odd: &[usize]) -> Advice {
+        let summary = match odd.first().and_then(|&member| tally.counts_of(member)).zip(tally.commonest()) {
+            Some((own, usual)) => format!(
+                "{} launched {} where the other ranks launched {}, at or before collective #{}",
+                self.who(odd.to_vec()),
+                nccl::excess(own, usual),
+                nccl::excess(usual, own),
+                own.total.min(usual.total)
+            ),
+            None => "the ranks have launched different kinds of collective, with no majority".into(),
+        };
+        Advice::new(summary, SAME_ORDER)
+    }
+
+    fn uneven(&self, tally: &Tally, odd: &[usize], other: usize) -> Advice {
+        let [own, theirs] = [odd[0], other].map(|member| tally.counts_of(member).unwrap_or_default());
+        let who = self.who(odd.to_vec());
+        if own.total > theirs.total {
+            let extra = nccl::excess(own, theirs);
+            return Advice::new(
+                format!("{who} launched {extra} more than the other ranks, and all wait"),
+                SAME_ORDER,
+            );
+        }
+        Advice::new(
+            format!(
+                "{who} launched {} fewer than the other ranks, and waits for the GPU too",
+                nccl::excess(theirs, own)
+            ),
+            format!(
+                "see whether {who} has skipped a collective, as on a branch that depends on the rank or its data. If not, \
+                 a kernel or a transfer that the rank launched earlier does not finish"
+            ),
+        )
     }
 
     fn elsewhere(&self, odd: &[usize]) -> Advice {
@@ -221,9 +292,7 @@ impl JobWords<'_> {
             }
             None => format!("the ranks disagree on the {argument} of {what}, with no majority"),
         };
-        let next_step = "make every rank issue the same operations in the same order: look for a branch or a size that \
-                         depends on the rank or its data, such as a short last batch. Only a restart ends this wait";
-        Advice::new(summary, next_step)
+        Advice::new(summary, SAME_ORDER)
     }
 
     fn absent(&self, suspects: &[Suspect], has_issued: bool, has_own_trouble: bool) -> Advice {

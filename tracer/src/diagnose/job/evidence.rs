@@ -1,10 +1,11 @@
 //! The lines of evidence about a job.
 
-use cuspy_analysis::diagnosis::job::{Absence, CycleStep, JobEvidence, Suspect};
+use cuspy_analysis::diagnosis::job::{Absence, CycleStep, JobEvidence, Suspect, Tally};
+use cuspy_format::catalogue::Api;
 
 use super::{JobWords, LISTED};
-use crate::diagnose::Evidence;
-use crate::diagnose::phrases::{operation_args, operation_name};
+use crate::diagnose::phrases::{error, operation_args, operation_name};
+use crate::diagnose::{Evidence, nccl};
 use crate::timeline::Lane;
 use crate::units::duration;
 
@@ -17,6 +18,30 @@ impl JobWords<'_> {
             }
             JobEvidence::ComparedByPlace => {
                 line("compared", "the ranks' stacks, since their collectives were not all counted")
+            }
+            JobEvidence::Counts { tally } => self.counts(&self.job.tallies[*tally]),
+            JobEvidence::GraphsUncounted => line(
+                "doubt",
+                "CUDA graphs hold operations of that communicator, and NCCL does not count their replays",
+            ),
+            JobEvidence::CountsAgree => line(
+                "compared",
+                "NCCL's counts agree, but they leave out sends, receives and graph replays, and do not show arguments",
+            ),
+            JobEvidence::CountsUnread { member } => {
+                let why = self.job.members[*member].nccl.as_deref().and_then(nccl::unread);
+                why.into_iter().map(|why| Evidence::new("not counted", why)).collect()
+            }
+            JobEvidence::EndedPeers(peers) => {
+                let name = |(member, pid): &(usize, _)| {
+                    format!("process {pid} on {}", self.job.members[*member].host)
+                };
+                let names: Vec<_> = peers.iter().map(name).collect();
+                line("ended", &format!("of the peers that NCCL lists: {}", crate::snapshot::list(&names, 0)))
+            }
+            JobEvidence::Errors(members) => {
+                let first = self.job.members[members[0]].nccl_error().map(|code| error(Api::Nccl, code));
+                line("error", &format!("{}: {}", self.who(members.clone()), first.unwrap_or_default()))
             }
             JobEvidence::Mismatch { collective, difference, passed } => {
                 let name = self.disputed_operation(*collective, *difference);
@@ -58,6 +83,18 @@ impl JobWords<'_> {
             }
             JobEvidence::ClocksUncertain => line("doubt", "the hosts' clocks may be out by more than that"),
         }
+    }
+
+    /// The rarest counts come first.
+    fn counts(&self, tally: &Tally) -> Vec<Evidence> {
+        let mut groups: Vec<_> = tally.groups.iter().collect();
+        groups.sort_by_key(|(_, members)| members.len());
+        groups.drain(groups.len().min(LISTED) - 1..groups.len() - 1);
+        let line = |(counts, members): &(_, Vec<usize>)| {
+            let (who, counts) = (self.who(members.clone()), nccl::counts(*counts));
+            Evidence::new("launched", format!("{who}: {counts} (communicator {:#x})", tally.hash))
+        };
+        groups.into_iter().map(line).collect()
     }
 
     fn on_communicator(&self, name: String, collective: usize) -> String {

@@ -67,7 +67,7 @@ pub fn read_title_and_variables(
     };
     // If the executable has a copy of the variable, the C library's own stays null.
     let mut lists = (space.modules().iter().filter(may_define))
-        .filter_map(|module| memory.array(symbols.environ(module)?).map(u64::from_ne_bytes));
+        .filter_map(|module| memory.word(symbols.environ(module)?));
     let list = lists.find(|&list| list != 0).and_then(|list| memory.up_to(list, 8 * MAX_VARIABLES));
     let entries = list.iter().flat_map(|list| list.as_chunks().0).map(|&word| u64::from_ne_bytes(word));
     for address in entries.take_while(|&address| address != 0) {

@@ -7,6 +7,7 @@ mod files;
 mod identity;
 mod inet_sockets;
 mod merge;
+mod nccl;
 mod proc;
 mod python;
 mod source;
@@ -139,6 +140,7 @@ struct Cached {
 pub struct Reader {
     modules: Modules,
     variables: Variables,
+    nccl_builds: nccl::Builds,
     /// The most recently used comes last.
     processes: VecDeque<Cached>,
 }
@@ -236,6 +238,7 @@ impl Reader {
             }
         }
         reading.report(&[Part::NativeStacks])?;
+        reading.details.nccl = self.nccl_builds.read(&reading.snapshot, space, || resolver.inet(), live_tid);
 
         let SnapshotBuilder { snapshot, details, .. } = reading;
         details::read_title_and_variables(details, snapshot, space, &mut self.variables, live_tid);

@@ -170,6 +170,14 @@ impl Memory {
         self.up_to(address, N)?.try_into().ok()
     }
 
+    pub fn word(self, address: u64) -> Option<u64> {
+        self.array(address).map(u64::from_ne_bytes)
+    }
+
+    pub fn integer(self, address: u64) -> Option<u32> {
+        self.array(address).map(u32::from_ne_bytes)
+    }
+
     pub fn path(self, address: u64) -> Option<String> {
         let bytes = self.up_to(address, libc::PATH_MAX as usize)?;
         let end = bytes.iter().position(|&byte| byte == 0)?;

@@ -1,4 +1,4 @@
-//! Global variables: the names of locks, and the address of the environment.
+//! Global variables: the names of locks, and the addresses of the environment and of NCCL's lists.
 
 use cuspy_symbols::demangle;
 use cuspy_symbols::space::{AddressSpace, FileId, Module};
@@ -53,4 +53,16 @@ impl Variables {
         };
         self.names.entry((module.id, address)).or_insert_with(find).clone()
     }
+}
+
+/// The link-time addresses of the variables with these names, which need not be exported.
+pub fn addresses<const N: usize>(module: &Module, names: [&str; N]) -> [Option<u64>; N] {
+    let (data, mut found) = (ReadCache::new(module.elf.file()), [None; N]);
+    let Ok(file) = ElfFile64::<LittleEndian, _>::parse(&data) else { return found };
+    for variable in file.symbols().filter(|it| it.kind() == SymbolKind::Data) {
+        if let Some(position) = names.iter().position(|&name| variable.name() == Ok(name)) {
+            found[position] = Some(variable.address());
+        }
+    }
+    found
 }

@@ -22,6 +22,8 @@ pub struct CollectiveInstance {
     pub behind: Vec<(usize, Absence)>,
     /// Whether every rank that takes part is in one of those two lists.
     pub is_complete: bool,
+    /// The position of the tally that the operation is known from, if no traced call shows it.
+    pub tally: Option<usize>,
 }
 
 /// What identifies an operation to a person.
@@ -140,6 +142,7 @@ fn match_one(
         arrived: Vec::new(),
         behind: Vec::new(),
         is_complete,
+        tally: None,
     };
     for (&RankSlot { member: index, side, .. }, lane) in parties {
         let member = &members[index];

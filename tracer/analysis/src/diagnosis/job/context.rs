@@ -2,10 +2,11 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use cuspy_format::Instant;
 use cuspy_format::event::{Ending, Nanos};
+use cuspy_format::{Instant, Pid};
 
 use super::collectives::{CollectiveInstance, match_operations};
+use super::counts::{Tally, tally};
 use super::member::Member;
 use crate::SECOND;
 use crate::diagnosis::rules::PATIENCE;
@@ -48,6 +49,9 @@ pub struct JobContext<'a> {
     pub collectives: Vec<CollectiveInstance>,
     /// For each member, the collectives that the member may be waiting for, oldest first.
     pub awaited: Vec<Vec<usize>>,
+    /// For each member, whether traced calls account for all of those.
+    are_matched: Vec<bool>,
+    pub tallies: Vec<Tally>,
     /// The members that have waited for a stall's length.
     pub stalled: Vec<usize>,
     /// For each member, the first collective that the member has long waited for and that lacks some rank.
@@ -76,6 +80,9 @@ impl<'a> JobContext<'a> {
         } else {
             match_operations(members, size.is_some() && not_seen.is_empty())
         };
+        let is_matched = |(member, awaited): (&Member, &Vec<usize>)| {
+            !awaited.is_empty() && awaited.len() == member.awaited_operations().len()
+        };
         let mut job = JobContext {
             members,
             size,
@@ -83,7 +90,9 @@ impl<'a> JobContext<'a> {
             rank_count,
             clock_uncertainty: clock_uncertainty(members),
             collectives,
+            are_matched: members.iter().zip(&awaited).map(is_matched).collect(),
             awaited,
+            tallies: Vec::new(),
             began: stalled.iter().map(|&index| start(&members[index])).min().unwrap_or_default(),
             until: stalled.iter().map(|&index| members[index].end).max().unwrap_or_default(),
             stalled,
@@ -91,6 +100,8 @@ impl<'a> JobContext<'a> {
             suspects: Vec::new(),
         };
         if !job.stalled.is_empty() {
+            job.tallies = tally(members, job.began);
+            job.add_gaps_in_counts();
             job.holdups = job.find_holdups();
             job.suspects = job.suspects_by_sequence();
             if job.suspects.is_empty() {
@@ -119,6 +130,26 @@ impl<'a> JobContext<'a> {
     /// Whether the stall has lasted for so long that no further snapshot is waited for.
     pub fn is_overdue(&self, member: &Member) -> bool {
         self.until.since(self.began) >= member.stall.saturating_add(PATIENCE)
+    }
+
+    /// The processes that NCCL knows to have ended and that no trace holds, each with a member on the same host.
+    pub fn ended_peers(&self) -> Vec<(usize, Pid)> {
+        let mut ended = BTreeMap::new();
+        for (index, member) in self.members.iter().enumerate() {
+            for &pid in member.nccl.iter().flat_map(|state| &state.ended_peers) {
+                ended.entry((&member.host, pid)).or_insert((index, pid));
+            }
+        }
+        for member in self.members {
+            ended.remove(&(&member.host, member.inner_pid));
+        }
+        ended.into_values().collect()
+    }
+
+    /// Whether the counts of every member were compared, and no rank of any communicator differs.
+    pub fn do_counts_agree(&self) -> bool {
+        let counted: BTreeSet<_> = self.tallies.iter().flat_map(Tally::members).collect();
+        counted.len() == self.members.len() && self.tallies.iter().all(|tally| tally.groups.len() == 1)
     }
 
     pub fn is_gone(&self, index: usize) -> bool {
@@ -154,8 +185,7 @@ impl<'a> JobContext<'a> {
 
     /// Whether sequence numbers account for everything that the member waits for.
     pub fn is_matched(&self, index: usize) -> bool {
-        let operations = self.members[index].awaited_operations().len();
-        operations > 0 && self.awaited[index].len() == operations
+        self.are_matched[index]
     }
 
     /// Whether every operation that the member waits for has finished on all other ranks. The member then waits for
@@ -168,6 +198,24 @@ impl<'a> JobContext<'a> {
         let mut awaited =
             self.awaited[index].iter().filter(|&&it| self.collectives[it].name.lane != Lane::Leave);
         self.is_matched(index) && awaited.all(is_over)
+    }
+
+    /// Where traced calls do not say what a member waits for, takes the collectives that it has launched and others have not.
+    fn add_gaps_in_counts(&mut self) {
+        let tallies = self.tallies.iter().enumerate();
+        let mut gaps: Vec<_> = tallies.filter_map(|(position, tally)| tally.first_gap(position)).collect();
+        // The order of a member's collectives on different communicators is unknown, so a rank that stays away comes first.
+        gaps.sort_by_cached_key(|gap| gap.behind.iter().all(|(index, _)| self.is_waiting(*index)));
+        for gap in gaps {
+            for member in gap.arrived.iter().map(|it| it.member) {
+                let waits_for_gpu =
+                    self.is_waiting(member) && self.members[member].host_operation().is_none();
+                if waits_for_gpu && !self.is_matched(member) {
+                    self.awaited[member].push(self.collectives.len());
+                }
+            }
+            self.collectives.push(gap);
+        }
     }
 
     fn find_holdups(&self) -> Vec<Option<usize>> {

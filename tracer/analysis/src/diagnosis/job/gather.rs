@@ -28,7 +28,7 @@ pub fn gather(mut members: Vec<Member>) -> Vec<Vec<Member>> {
                 job.extend(cluster);
             }
             // This is a wrapper or a helper, which has only inherited its rank.
-            None if has_job && cluster[0].communicators.is_empty() => {}
+            None if has_job && !cluster[0].claim.has_communicator => {}
             None => jobs.push((ranks, cluster)),
         }
     }
@@ -70,7 +70,8 @@ fn by_communicator(members: Vec<Member>) -> impl Iterator<Item = Vec<Member>> {
     }
     let (mut links, mut holders) = ((0..members.len()).collect::<Vec<_>>(), BTreeMap::new());
     for (index, member) in members.iter().enumerate() {
-        for id in member.communicators.values().filter_map(|communicator| communicator.id) {
+        let hashes = member.read_communicators().iter().map(|communicator| communicator.hash);
+        for id in member.communicators.values().filter_map(|communicator| communicator.id).chain(hashes) {
             let holder = *holders.entry(id).or_insert(index);
             let (one, other) = (first_of(&mut links, holder), first_of(&mut links, index));
             links[one.max(other)] = one.min(other);

@@ -8,13 +8,15 @@ use cuspy_format::catalogue::Api;
 use cuspy_format::event::{Ending, Nanos};
 use cuspy_format::rank::Rank;
 use cuspy_format::recording::Blindness;
-use cuspy_format::snapshot::{Origin, Peer, Stack, StackFrame, WaitOn};
+use cuspy_format::snapshot::{CommunicatorState, NcclState, Origin, Peer, Stack, StackFrame, WaitOn};
 use cuspy_format::{Instant, Pid};
 
+use crate::diagnosis::finding::Reason;
 use crate::diagnosis::model::{
     Blocker, CallName, CollectiveWait, Outlook, ProcessContext, Progress, ThreadState,
 };
 use crate::diagnosis::{Cause, Conclusion, ExitStatus, ProcessFindings, Verdict};
+use crate::libraries::KnownBug;
 use crate::placement::Placement;
 use crate::timeline::{BlindSpot, Communicator, Lane, OperationRef, Process, Wanted};
 
@@ -36,7 +38,7 @@ pub struct Member {
     /// Whether the launcher is followed and runs the whole job on this host, so that no living rank can be missed.
     pub(super) sees_all_ranks: bool,
 
-    pub(super) host: String,
+    pub host: String,
     pub(super) boot_id: String,
     pub(super) clock_uncertainty: Option<Nanos>,
     pub(super) stall: Nanos,
@@ -55,6 +57,16 @@ pub struct Member {
     pub(super) held_back: BTreeSet<OperationRef>,
     /// For each communicator and lane, the first operation that is not known to have finished.
     unfinished: BTreeMap<(u64, Lane), u64>,
+
+    /// NCCL's own state.
+    pub nccl: Option<Arc<NcclState>>,
+    /// When its counts were read, on the same clock as `end`. None if they cannot be compared with other ranks'.
+    pub(super) counted_at: Option<Instant>,
+    /// The id by which NCCL knows the process.
+    pub(super) inner_pid: Pid,
+    /// Whether CUDA graphs keep the process from closing a communicator.
+    pub(super) is_held_by_graphs: bool,
+    pub(super) known_bug: Option<&'static KnownBug>,
 
     /// The verdict on the process alone.
     pub(super) own: Conclusion,
@@ -88,7 +100,7 @@ pub(super) enum JobKey {
 /// Wrappers and helpers inherit a rank's variables. Of those processes, the one with the greatest claim is the rank.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub(super) struct RankClaim {
-    has_communicator: bool,
+    pub has_communicator: bool,
     pub uses_nccl: bool,
     /// Whether the process uses a GPU, or waits for other ranks without one.
     pub takes_part: bool,
@@ -157,14 +169,18 @@ impl Member {
         let wanders = wait.as_ref().is_some_and(|wait| wait.polls)
             && view.is_some_and(|view| cx.seen_for(view.history.placed_since()) < cx.stall / 2);
         let outlook = tid.map(|tid| cx.chain(tid).outlook);
+        let nccl = process.surroundings.nccl.as_ref();
+        // NCCL counts a collective once its launch has returned, or on some ranks in a host function before that.
+        let launches_block =
+            process.identity.env.get("CUDA_LAUNCH_BLOCKING").is_some_and(|it| it.trim() != "0");
         Some(Member {
             process: index,
             pid: cx.pid(),
             peer: cx.peer(),
-            rank: rank(process),
+            rank: rank(cx),
             job_key,
             claim: RankClaim {
-                has_communicator,
+                has_communicator: has_communicator || !cx.communicators().is_empty(),
                 uses_nccl,
                 takes_part: uses_gpu || wait.is_some(),
                 is_alive: process.exit.is_none(),
@@ -188,6 +204,11 @@ impl Member {
                 && collectives.communicators.values().all(|it| it.is_counted),
             held_back: collectives.held_back().collect(),
             unfinished: if has_communicator { unfinished(cx) } else { BTreeMap::new() },
+            nccl: nccl.map(|(_, state)| state.clone()),
+            counted_at: nccl.filter(|_| !launches_block).map(|(time, _)| *time + placement.offset_ns),
+            inner_pid: Pid(process.identity.ns_pids.last().copied().unwrap_or(process.pid)),
+            is_held_by_graphs: matches!(found.findings[0].reason, Reason::BehindGraphs { .. }),
+            known_bug: cx.known_nccl_bug(),
             own,
             without_peers: found.without_peers.as_ref().map(|finding| finding.conclusion),
             progress: progress(cx, &own),
@@ -204,6 +225,25 @@ impl Member {
 
     pub fn rank_number(&self) -> Option<u32> {
         self.rank.map(|rank| rank.rank)
+    }
+
+    /// The communicators in NCCL's own state.
+    pub(super) fn read_communicators(&self) -> &[CommunicatorState] {
+        self.nccl.as_ref().map_or(&[], |state| &state.communicators)
+    }
+
+    pub fn nccl_error(&self) -> Option<i32> {
+        self.read_communicators().iter().find_map(|it| it.error)
+    }
+
+    /// The call of NCCL's that the rank waits in.
+    pub fn nccl_call(&self) -> Option<&CallName> {
+        let wait = self.wait.as_ref().filter(|wait| !wait.polls)?;
+        if let Blocker::Call(call @ CallName { api: Api::Nccl, function: Some(_) }) = &wait.call {
+            Some(call)
+        } else {
+            None
+        }
     }
 
     /// Whether the rank has waited for long enough to count among the ranks that are held up.
@@ -278,12 +318,17 @@ fn may_hide_a_join(spot: &BlindSpot) -> bool {
 }
 
 /// What the launcher says, unless the launcher counts hosts or batch scripts, each of which has started several ranks.
-fn rank(process: &Process) -> Option<Rank> {
-    let shared = || process.collectives.communicators.values().filter(|it| it.id.is_some());
-    let largest = shared().rev().max_by_key(|it| it.size);
+fn rank(cx: &ProcessContext) -> Option<Rank> {
+    let process = cx.process;
+    let traced =
+        process.collectives.communicators.values().rev().filter_map(|it| Some((it.id?, it.rank, it.size)));
+    let read = cx.communicators().iter().map(|it| (it.hash, Some(it.rank), Some(it.size)));
+    // The traced communicators come last, so that the oldest of those wins among equals.
+    let sides: Vec<_> = read.chain(traced).collect();
+    let largest = sides.iter().max_by_key(|(.., size)| *size);
     // A process that drives several GPUs is several of NCCL's ranks.
-    let only = largest.filter(|largest| shared().all(|it| it.id != largest.id || it.rank == largest.rank));
-    let by_nccl = only.and_then(|it| Some(Rank { rank: it.rank?, size: it.size }));
+    let only = largest.filter(|(id, rank, _)| sides.iter().all(|other| other.0 != *id || other.1 == *rank));
+    let by_nccl = only.and_then(|&(_, rank, size)| Some(Rank { rank: rank?, size }));
     match process.rank() {
         Some(Rank { size: size @ Some(_), .. }) if by_nccl.is_some_and(|it| it.size > size) => by_nccl,
         by_launcher => by_launcher.or(by_nccl),

@@ -2,6 +2,7 @@
 
 mod collectives;
 mod context;
+mod counts;
 mod gather;
 mod groups;
 mod member;
@@ -13,6 +14,7 @@ use cuspy_format::event::Nanos;
 
 pub use collectives::{Absence, Arrival, CollectiveInstance, OperationName};
 pub use context::Suspect;
+pub use counts::Tally;
 pub use groups::{Group, RankState};
 pub use member::{Activity, Member};
 pub use rules::{CycleStep, Difference, JobEvidence, JobFinding, JobReason};
@@ -35,11 +37,13 @@ pub struct JobVerdict {
     pub hosts: Vec<String>,
     /// How far the times of two ranks may be wrong against each other, if that is known.
     pub clock_uncertainty_ns: Option<Nanos>,
-    /// The fields below refer to members and to collectives by their positions in these two lists.
+    /// The fields below refer to members, collectives and tallies by their positions in these three lists.
     #[doc(hidden)]
     pub members: Vec<Member>,
     #[doc(hidden)]
     pub collectives: Vec<CollectiveInstance>,
+    #[doc(hidden)]
+    pub tallies: Vec<Tally>,
     #[doc(hidden)]
     pub reason: JobReason,
     #[doc(hidden)]
@@ -112,6 +116,7 @@ fn judge_one(members: Vec<Member>, verdicts: &mut [ProcessVerdict]) -> Option<Jo
         evidence: finding.evidence,
         ranks_not_seen: job.not_seen,
         collectives: job.collectives,
+        tallies: job.tallies,
         members,
     })
 }

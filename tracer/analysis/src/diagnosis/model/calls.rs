@@ -162,8 +162,8 @@ impl<'a> ProcessContext<'a> {
         let since = match asleep_since {
             _ if is_probed => since,
             Some(asleep) => since.max(asleep),
-            // Without probes, reading and writing is the only sign of a loop around the call.
-            None => since.max(history.still_since),
+            // Without probes, only reading, writing and NCCL's counts show a loop around the call.
+            None => since.max(history.still_since).max(self.last_counted_launch().unwrap_or(0)),
         };
         let nested = calls.iter().map(|call| {
             let function = call.symbol.as_deref().map(|symbol| base_name(symbol).to_owned());
@@ -173,11 +173,19 @@ impl<'a> ProcessContext<'a> {
                 frame: None,
             }
         });
-        let is_one_call = is_probed || asleep_since.is_some();
+        let is_one_call = is_probed || asleep_since.is_some() || calls[0].op().is_some_and(is_never_looped);
         Some(OpenCall { tid, since, length: self.seen_for(since), is_one_call, nested: nested.collect() })
     }
 }
 
 fn is_probed_by_default(call: &InFlight) -> bool {
     call.symbol.as_deref().is_some_and(|symbol| Call::without_layout(call.api, symbol).default)
+}
+
+/// No program spends all its time making or destroying communicators on one line.
+fn is_never_looped(op: Op) -> bool {
+    matches!(
+        op,
+        Op::CreateCommunicator | Op::SplitCommunicator | Op::FinalizeCommunicator | Op::DestroyCommunicator
+    )
 }

@@ -13,7 +13,7 @@ use crate::timeline::{Lane, OperationRef, Outstanding, Poll, Work};
 pub enum Blocker {
     /// The call that the thread is in, or polls with.
     Call(CallName),
-    /// An operation of Gloo, MPI or a store, by its name in the program.
+    /// An operation of Gloo, MPI or a store, by its name in the program, or one that NCCL carries out in the background.
     OnHost { name: String, is_rendezvous: bool },
 }
 
@@ -39,6 +39,7 @@ impl ProcessContext<'_> {
     pub fn uses_nccl(&self) -> bool {
         let is_loaded = self.has_library(Api::Nccl) || self.mapped_apis().any(|api| api == Api::Nccl);
         !self.process.collectives.communicators.is_empty()
+            || self.nccl().is_some()
             || self.polls().any(|(_, poll)| self.function(poll.function).api == Api::Nccl)
             || is_loaded && self.stacks().any(|stack| stack.is_inside(Api::Nccl))
     }
@@ -56,7 +57,13 @@ impl ProcessContext<'_> {
         if !self.is_current() {
             return None;
         }
-        self.wait_on_device().or_else(|| self.wait_on_host())
+        // A loop that polls a non-blocking communicator is caught inside that call now and then.
+        match (self.wait_on_device(), self.wait_on_host()) {
+            (Some(brief), Some(on_host)) if on_host.polls && brief.length < on_host.length / 2 => {
+                Some(on_host)
+            }
+            (on_device, on_host) => on_device.or(on_host),
+        }
     }
 
     /// The longest wait in an operation that runs on the host, unless data is moving between the ranks.
@@ -64,26 +71,26 @@ impl ProcessContext<'_> {
         let carries_data = |view: ThreadView| {
             view.history.recognised.duty == Some(Duty::Transport) && view.history.is_busy()
         };
+        let is_delegate = |view: ThreadView| view.history.recognised.duty == Some(Duty::Delegate);
         let wait = |view: ThreadView| {
-            let kind =
-                view.wait_kind().filter(|kind| matches!(kind, WaitKind::Peers | WaitKind::Rendezvous))?;
+            use WaitKind::{Peers, Rendezvous, Teardown};
+            let kind = view.wait_kind().filter(|kind| matches!(kind, Peers | Rendezvous | Teardown))?;
+            let polls = is_delegate(view) && !self.application_threads().any(|it| it.tid() == view.tid());
             Some(CollectiveWait {
-                tid: view.tid(),
-                call: Blocker::OnHost {
-                    name: view.wait_name()?,
-                    is_rendezvous: kind == WaitKind::Rendezvous,
-                },
+                tid: if polls { self.key_tid()? } else { view.tid() },
+                call: Blocker::OnHost { name: view.wait_name()?, is_rendezvous: kind == Rendezvous },
                 length: self.seen_for(view.history.placed_since().max(self.still_since())),
                 operations: Vec::new(),
                 needs_peers: true,
-                is_leaving: false,
-                polls: false,
+                is_leaving: kind == Teardown,
+                polls,
             })
         };
         // A thread of the program's may be meant to wait in the store while the main thread works.
         let awaited = || Some(self.chain(self.key_tid()?).last()).filter(|node| node.pid == self.pid());
         self.threads().find_map(wait)?;
         let waiters = self.application_threads().chain(awaited().and_then(|node| self.thread(node.tid)));
+        let waiters = waiters.chain(self.threads().filter(|&view| is_delegate(view)));
         let waits = waiters.filter(|view| self.call_of(view.tid()).is_none()).filter_map(wait);
         waits.max_by_key(|wait| wait.length).filter(|_| !self.threads().any(carries_data))
     }

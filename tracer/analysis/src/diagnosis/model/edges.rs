@@ -135,7 +135,7 @@ impl<'a> ProcessContext<'a> {
         use WaitKind::*;
         let is_shared = match view.wait_kind() {
             _ if view.history.is_polling()
-                && !matches!(view.wait_kind(), Some(Peers | Rendezvous | Team)) =>
+                && !matches!(view.wait_kind(), Some(Peers | Rendezvous | Teardown | Team)) =>
             {
                 true
             }

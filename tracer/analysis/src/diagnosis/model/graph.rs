@@ -275,7 +275,9 @@ impl<'a> ProcessContext<'a> {
             _ if view.history.is_starved(self.stall) => Outlook::Starved,
             _ if is_named && self.call_of(view.tid()).is_some() => Outlook::Nobody,
             (State::Stopped | State::Traced | State::Uninterruptible, ..) if !is_named => Outlook::Stuck,
-            (_, Some(Debugger | Peers | Rendezvous), _) | (State::Sleeping, Some(Team), _) => Outlook::Stuck,
+            (_, Some(Debugger | Peers | Rendezvous | Teardown), _) | (State::Sleeping, Some(Team), _) => {
+                Outlook::Stuck
+            }
             _ if self.call_of(view.tid()).is_some() => Outlook::Stuck,
             (_, Some(Task), _) => Outlook::Nobody,
             _ if view.history.is_polling() => Outlook::Polling,

@@ -2,8 +2,8 @@
 //! questions, and each is answered in one place:
 //!
 //! - What is each thread for? See `roles`.
-//! - What does a thread wait for, and who could end that? See `threads` and `graph`, with `edges`, `calls`, `collective`
-//!   and `gpu`.
+//! - What does a thread wait for, and who could end that? See `threads` and `graph`, with `edges`, `calls`, `collective`,
+//!   `nccl` and `gpu`.
 //! - Does the process make progress? See `progress`.
 
 mod calls;
@@ -11,6 +11,7 @@ mod collective;
 mod edges;
 mod gpu;
 mod graph;
+mod nccl;
 mod progress;
 mod roles;
 mod threads;

@@ -1,5 +1,5 @@
-//! Whether a process makes progress. The signs are a completed call, input or output, and movement through the code.
-//! Polls, failed calls, calls that have not returned and lost events are no such signs.
+//! Whether a process makes progress. The signs are a completed call, a launch that NCCL has counted, input or output,
+//! and movement through the code. Polls, failed calls, calls that have not returned and lost events are no such signs.
 
 use cuspy_format::catalogue::Api;
 use cuspy_format::event::Nanos;
@@ -12,6 +12,8 @@ use crate::SECOND;
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Progress {
     CallsComplete(Api),
+    /// NCCL's counts grow.
+    LaunchesCollectives,
     Compiles,
     ReadsOrWrites(Tid),
     MovesThroughCode(Tid),
@@ -62,7 +64,8 @@ impl ProcessContext<'_> {
 
     /// Since when neither a call nor an application thread has shown progress. Watching begins with the first snapshot.
     pub fn still_since(&self) -> Nanos {
-        self.application_threads().map(|view| view.history.still_since).fold(self.quiet_since(), Nanos::max)
+        let threads = self.application_threads().map(|view| view.history.still_since);
+        threads.chain(self.last_counted_launch()).fold(self.quiet_since(), Nanos::max)
     }
 
     /// When a call or an application thread last showed progress, which can be before the first snapshot.
@@ -70,7 +73,7 @@ impl ProcessContext<'_> {
         let signs =
             self.application_threads().flat_map(|view| [view.history.last_io, view.history.last_move]);
         let signs = signs.flatten().filter(|&(start, _)| start >= self.quiet_since());
-        signs.map(|(_, end)| end).fold(self.quiet_since(), Nanos::max)
+        signs.map(|(_, end)| end).chain(self.last_counted_launch()).fold(self.quiet_since(), Nanos::max)
     }
 
     /// The progress on the host in the `length` of time before the latest snapshot.
@@ -80,6 +83,9 @@ impl ProcessContext<'_> {
 
     /// The progress on the host since `from`.
     pub fn host_progress(&self, from: Nanos) -> Option<Progress> {
+        if self.last_counted_launch() >= Some(from) {
+            return Some(Progress::LaunchesCollectives);
+        }
         if let Some(own) = self.application_threads().find_map(|view| self.thread_progress(view, from)) {
             return Some(own);
         }

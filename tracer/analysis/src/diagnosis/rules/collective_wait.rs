@@ -10,6 +10,12 @@ use crate::timeline::Lane;
 
 pub fn check<'a>(cx: &ProcessContext<'a>) -> Option<Finding<'a>> {
     let wait = cx.collective_wait().filter(|wait| wait.needs_peers && wait.length >= cx.stall)?;
+    if let Some(operations) = cx.operations_held_by_graphs().filter(|_| wait.is_leaving) {
+        let reason = Reason::BehindGraphs { call: wait.call, operations };
+        let finding = Finding::new(Verdict::Blocked, Cause::StuckAtExit, Confidence::Likely, reason);
+        let finding = finding.lasting(wait.length, !cx.saw_everything());
+        return Some(finding.with([Evidence::Thread(wait.tid), Evidence::Communicators]));
+    }
     if let Blocker::OnHost { is_rendezvous, .. } = wait.call {
         return on_host(cx, wait, is_rendezvous);
     }
@@ -29,6 +35,8 @@ pub fn check<'a>(cx: &ProcessContext<'a>) -> Option<Finding<'a>> {
         let position =
             finding.evidence.iter().take_while(|it| !matches!(it, Evidence::Background(_))).count();
         finding.evidence.insert(position, Evidence::PendingOperation { operation, later: later.len() });
+    } else if !finding.evidence.iter().any(|it| matches!(it, Evidence::Communicators)) {
+        finding.evidence.push(Evidence::Communicators);
     }
     let is_in_nccl = matches!(&wait.call, Blocker::Call(call) if call.api == Api::Nccl);
     let reason = Reason::CollectiveWait { call: wait.call, stage };
@@ -43,16 +51,20 @@ pub fn check<'a>(cx: &ProcessContext<'a>) -> Option<Finding<'a>> {
 
 fn on_host<'a>(cx: &ProcessContext<'a>, wait: CollectiveWait, is_rendezvous: bool) -> Option<Finding<'a>> {
     let history = cx.thread(wait.tid)?.history;
-    let stage = if is_rendezvous { CollectiveStage::Joining } else { CollectiveStage::OnHost };
+    let (cause, stage) = match is_rendezvous {
+        _ if wait.is_leaving => (Cause::StuckAtExit, CollectiveStage::Leaving),
+        true => (Cause::CollectiveWait, CollectiveStage::Joining),
+        false => (Cause::CollectiveWait, CollectiveStage::OnHost),
+    };
     let reason = Reason::CollectiveWait { call: wait.call, stage };
-    let finding = Finding::new(Verdict::Blocked, Cause::CollectiveWait, Confidence::Likely, reason)
+    let finding = Finding::new(Verdict::Blocked, cause, Confidence::Likely, reason)
         .lasting(wait.length, true)
         .with([Evidence::Thread(wait.tid)])
         .with(cx.uses_gpu().then(|| background(cx.quiet_since())));
     let has_slept = history.asleep_since.is_some_and(|asleep| 2 * cx.seen_for(asleep) >= cx.stall);
     // MPI spins. A loop of short operations looks the same, but a job that has used its GPU would go on using it.
     Some(match cx.sees_calls && cx.uses_gpu() {
-        _ if has_slept || is_rendezvous => finding,
+        _ if has_slept || is_rendezvous || wait.is_leaving => finding,
         true => finding.doubted(Doubt::MayRepeat),
         false => finding.doubted(Doubt::MayRepeat).judged(Verdict::Unknown),
     })

@@ -15,9 +15,10 @@ pub fn check<'a>(cx: &ProcessContext<'a>) -> Option<Finding<'a>> {
         true => (DeviceWait::HostFunction, Evidence::Queued(awaited)),
         false => (classify(cx, call, &awaited), Evidence::Awaited(awaited)),
     };
+    let communicators = matches!(wait, DeviceWait::CollectiveOrKernel).then_some(Evidence::Communicators);
     let finding = blocked_in(cx, call, Cause::DeviceWork, Confidence::Likely, Reason::DeviceWork(wait));
     let finding = finding.with([work, Evidence::AlsoStuck(stuck_beside(cx, call)), background(call.since)]);
-    Some(draining::allow_for(cx, finding))
+    Some(draining::allow_for(cx, finding.with(communicators)))
 }
 
 fn classify(cx: &ProcessContext, call: &OpenCall, awaited: &Outstanding) -> DeviceWait {

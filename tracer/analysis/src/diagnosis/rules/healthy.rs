@@ -3,7 +3,7 @@
 use cuspy_format::Instant;
 
 use crate::diagnosis::finding::{Evidence, Finding, Reason};
-use crate::diagnosis::model::{ProcessContext, ThreadView, WaitClass};
+use crate::diagnosis::model::{ProcessContext, Progress, ThreadView, WaitClass};
 use crate::diagnosis::{Cause, Confidence, Verdict};
 use crate::libraries::WaitKind;
 
@@ -37,12 +37,11 @@ fn on_host<'a>(cx: &ProcessContext<'a>) -> Option<Finding<'a>> {
     let class = cx.wait_class_behind_join(key);
 
     let finding = if let Some(progress) = cx.recent_host_progress(cx.stall / 2) {
-        Finding::new(
-            Verdict::Progressing,
-            Cause::HostProgress,
-            likely_if(cx.sees_calls),
-            Reason::HostProgress(progress),
-        )
+        let (cause, confidence) = match progress {
+            Progress::LaunchesCollectives => (Cause::CudaProgress, Confidence::Likely),
+            _ => (Cause::HostProgress, likely_if(cx.sees_calls)),
+        };
+        Finding::new(Verdict::Progressing, cause, confidence, Reason::HostProgress(progress))
     } else if !cx.open_calls().is_empty() {
         return None;
     } else if cx.awaits_input(key, &chain) {

@@ -136,7 +136,7 @@ fn weigh(cx: &ProcessContext, key: ThreadView, chain: &Chain) -> Option<(Verdict
             Outlook::Sleeping | Outlook::Outside => POSSIBLE,
             _ => UNKNOWN,
         },
-        (Some(PolledLock | Peers | Rendezvous | Team | Exit), _) => UNKNOWN,
+        (Some(PolledLock | Peers | Rendezvous | Teardown | Team | Exit), _) => UNKNOWN,
         (_, WaitClass::Connected) if after_allocating => Some((Verdict::Blocked, Confidence::Likely)),
         (_, WaitClass::Connected) if has_waker || !has_worked => POSSIBLE,
         // After a late attach, a worker that waits for its next task looks the same.

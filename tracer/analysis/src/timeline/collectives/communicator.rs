@@ -30,6 +30,8 @@ pub struct Communicator {
     pub is_counted: bool,
     pub(super) since: Nanos,
     lanes: BTreeMap<Lane, VecDeque<Operation>>,
+    /// The lane of the latest operation.
+    pub(super) last_lane: Option<Lane>,
 }
 
 impl Communicator {
@@ -55,6 +57,7 @@ impl Communicator {
 
     /// Gives the operation's sequence number.
     pub(super) fn issue(&mut self, lane: Lane, shape: Option<OperationArgs>) -> u64 {
+        self.last_lane = Some(lane);
         if lane == Lane::Leave && self.issued(lane) > 0 {
             return 1;
         }
@@ -94,7 +97,7 @@ impl Checkpointed for Communicator {
     type Stored = stored::Communicator;
 
     fn save(&self) -> Self::Stored {
-        let Self { handle, id, rank, size, order, is_counted, since, lanes } = self;
+        let Self { handle, id, rank, size, order, is_counted, since, lanes, last_lane } = self;
         stored::Communicator {
             handle: *handle,
             id: *id,
@@ -104,11 +107,13 @@ impl Checkpointed for Communicator {
             is_counted: *is_counted,
             since: *since,
             lanes: lanes.iter().map(|(&lane, recent)| (lane, recent.clone().into())).collect(),
+            last_lane: *last_lane,
         }
     }
 
     fn restore(saved: Self::Stored) -> Self {
-        let stored::Communicator { handle, id, rank, size, order, is_counted, since, lanes } = saved;
+        let stored::Communicator { handle, id, rank, size, order, is_counted, since, lanes, last_lane } =
+            saved;
         Self {
             handle,
             id,
@@ -118,6 +123,7 @@ impl Checkpointed for Communicator {
             is_counted,
             since,
             lanes: lanes.into_iter().map(|(lane, recent)| (lane, recent.into())).collect(),
+            last_lane,
         }
     }
 }

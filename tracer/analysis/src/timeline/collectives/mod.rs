@@ -59,13 +59,14 @@ impl Collectives {
         self.callers.keys().flat_map(|&tid| self.in_call(tid))
     }
 
-    /// The set-up or teardown that keeps a non-blocking communicator in progress, if it is one of those.
+    /// The set-up, split or teardown that keeps a non-blocking communicator in progress, if it is one of those.
     pub fn in_progress(&self, handle: u64) -> Option<OperationRef> {
         let (&key, communicator) =
             self.communicators.iter().rfind(|(_, it)| it.handle == handle && handle != 0)?;
-        let is_unused = communicator.lanes().all(|(lane, _)| lane == Lane::Join);
-        let lane = if is_unused { Lane::Join } else { Lane::Leave };
-        (communicator.issued(lane) > 0).then_some(OperationRef { communicator: key, lane, sequence: 1 })
+        let lane =
+            communicator.last_lane.filter(|lane| matches!(lane, Lane::Join | Lane::Splits | Lane::Leave))?;
+        let sequence = communicator.issued(lane);
+        (sequence > 0).then_some(OperationRef { communicator: key, lane, sequence })
     }
 
     /// What was issued in groups that have not been ended, and so has not begun.

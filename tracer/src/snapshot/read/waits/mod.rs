@@ -138,7 +138,7 @@ impl WaitResolver {
         self.unix.get_or_init(|| UnixSockets::read(self.live_tid))
     }
 
-    fn inet(&self) -> &[InetSocket] {
+    pub fn inet(&self) -> &[InetSocket] {
         self.inet.get_or_init(|| inet_sockets::read(self.live_tid))
     }
 }

@@ -30,6 +30,9 @@ pub fn check(job: &JobContext) -> Option<JobFinding> {
     let has_own_trouble = first.own.is_trouble() && !first.is_leaving() && first.host_operation().is_none();
     let reason = JobReason::Absent { suspects: absent.clone(), has_issued, has_own_trouble };
     let mut finding = stall(job, Cause::RankAbsent, confidence, reason);
+    if collective.is_some_and(|it| job.collectives[it].tally.is_some()) && confidence > Confidence::Possible {
+        finding = finding.confirmed();
+    }
     if lacks_snapshots {
         finding = finding.with(JobEvidence::TooFewSnapshots);
     }
@@ -48,7 +51,7 @@ pub fn check(job: &JobContext) -> Option<JobFinding> {
         finding.conclusion.verdict = Some(Verdict::Blocked);
         finding.evidence.retain(|evidence| !matches!(evidence, JobEvidence::MayBeLoop));
     }
-    Some(finding.blaming(absent))
+    Some(finding.blaming(job, absent))
 }
 
 /// The ranks of a server wait in a collective for the one that takes the requests.
@@ -74,7 +77,7 @@ pub fn at_exit(job: &JobContext) -> Option<JobFinding> {
         job.members[missed[0].member].exit.filter(|_| missed.len() == 1 && job.is_gone(missed[0].member));
     let confidence = if missed[0].collective.is_some() { Confidence::Likely } else { Confidence::Possible };
     let reason = JobReason::MissedAtExit { suspects: missed.clone(), exit, call };
-    Some(stall(job, Cause::StuckAtExit, confidence, reason).blaming(missed))
+    Some(stall(job, Cause::StuckAtExit, confidence, reason).blaming(job, missed))
 }
 
 /// The rank still makes progress. That is no trouble, however long it takes.
@@ -90,7 +93,7 @@ pub fn slow(job: &JobContext) -> Option<JobFinding> {
         stall(job, Cause::RankSlow, confidence, JobReason::Slow { suspects: slow.clone(), progress });
     let has_ended = job.members.iter().all(|member| member.exit.is_some());
     finding.conclusion.verdict = Some(if has_ended { Verdict::Finished } else { Verdict::Progressing });
-    Some(finding.blaming(slow))
+    Some(finding.blaming(job, slow))
 }
 
 /// Whether the suspect has shown no progress, and has been watched for long enough or for as long as it will be.

@@ -24,6 +24,8 @@ pub fn check(job: &JobContext) -> Option<JobFinding> {
     caught.into_iter().for_each(|(index, collective)| waiting_in.entry(collective).or_default().push(index));
     let odd = minority(&waiting_in.values().cloned().collect::<Vec<_>>()).unwrap_or_default();
     let is_joining = waiting_in.keys().all(|&collective| job.collectives[collective].name.lane == Lane::Join);
+    let tallies: Vec<_> =
+        waiting_in.keys().filter_map(|&collective| job.collectives[collective].tally).collect();
     let step =
         |(collective, waiting)| CycleStep { collective, waiting, lacking: job.lacking(collective).collect() };
     let finding = stall(
@@ -32,5 +34,11 @@ pub fn check(job: &JobContext) -> Option<JobFinding> {
         Confidence::Likely,
         JobReason::Cycle { odd: odd.clone(), is_joining },
     );
-    Some(finding.with(JobEvidence::Cycle(waiting_in.into_iter().map(step).collect())).pointing_at(odd))
+    let finding =
+        finding.with(JobEvidence::Cycle(waiting_in.into_iter().map(step).collect())).pointing_at(odd);
+    Some(if tallies.is_empty() {
+        finding
+    } else {
+        finding.confirmed().counted(job, tallies.into_iter().take(2))
+    })
 }

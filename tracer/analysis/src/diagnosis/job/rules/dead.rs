@@ -26,15 +26,25 @@ pub fn check(job: &JobContext) -> Option<JobFinding> {
         finding.conclusion.confidence = finding.conclusion.confidence.min(Confidence::Likely);
         finding = finding.with(JobEvidence::ClocksUncertain);
     }
-    Some(finding.blaming(dead))
+    Some(finding.blaming(job, dead))
 }
 
-/// After a late attach, a launcher that runs the whole job on this host has fewer ranks than it started.
+/// After a late attach, the ranks that were not seen have ended: NCCL lists that many peers which no longer exist, or a
+/// launcher that runs the whole job on this host has fewer ranks than it started.
 pub fn vanished(job: &JobContext) -> Option<JobFinding> {
-    if job.stalled.is_empty()
-        || job.not_seen.is_empty()
-        || !job.members.iter().all(|member| member.sees_all_ranks)
-    {
+    if job.stalled.is_empty() || job.not_seen.is_empty() {
+        return None;
+    }
+    let is_known_to_nccl = job.ended_peers().len() == job.not_seen.len();
+    if !is_known_to_nccl && !job.members.iter().all(|member| member.sees_all_ranks) {
+        return None;
+    }
+    // After a shrink, the remaining ranks go on in a communicator of their own.
+    let is_among_survivors =
+        |suspect: &Suspect| suspect.collective.is_some_and(|it| job.collectives[it].is_complete);
+    let have_shrunk =
+        job.tallies.iter().any(|it| it.is_complete && it.members().count() == job.members.len());
+    if have_shrunk && job.suspects.iter().any(is_among_survivors) {
         return None;
     }
     // The missing ranks may simply have finished, while a remaining rank still works or runs a long kernel.
@@ -44,9 +54,14 @@ pub fn vanished(job: &JobContext) -> Option<JobFinding> {
     let waits_for_peers = job.stalled.len() > 1 || job.members[job.stalled[0]].needs_peers();
     let is_at_exit = job.stalled.iter().all(|&index| job.members[index].is_leaving());
     let cause = if is_at_exit { Cause::StuckAtExit } else { Cause::RankDead };
-    let confidence = if waits_for_peers { Confidence::Likely } else { Confidence::Possible };
+    let confidence = if waits_for_peers && !have_shrunk { Confidence::Likely } else { Confidence::Possible };
     let finding = stall(job, cause, confidence, JobReason::Vanished { is_at_exit });
-    Some(JobFinding { vanished: job.not_seen.clone(), ..finding.with(JobEvidence::LauncherLacksRanks) })
+    let finding = match is_known_to_nccl {
+        true if confidence == Confidence::Likely => finding.confirmed(),
+        true => finding,
+        false => finding.with(JobEvidence::LauncherLacksRanks),
+    };
+    Some(JobFinding { vanished: job.not_seen.clone(), ..finding })
 }
 
 /// Most launchers end the other ranks as soon as one rank fails, so there is no stall.
@@ -68,7 +83,7 @@ pub fn took_the_job_down(job: &JobContext) -> Option<JobFinding> {
     let collective = victims.flat_map(|victim| job.awaited[victim].iter().copied()).find(lacks_first)?;
     let suspect = Suspect { member: index, collective: Some(collective) };
     let conclusion = Conclusion::new(Verdict::Failing, Cause::RankDead, Confidence::Likely);
-    Some(JobFinding::new(conclusion, JobReason::DiedFirst { suspect, exit }).blaming(vec![suspect]))
+    Some(JobFinding::new(conclusion, JobReason::DiedFirst { suspect, exit }).blaming(job, vec![suspect]))
 }
 
 /// The job is over, and a rank failed before anything ended it. The others may have failed for lack of that rank.

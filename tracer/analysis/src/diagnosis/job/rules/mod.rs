@@ -3,17 +3,21 @@
 
 mod absent;
 mod agreed;
+mod counted;
 mod cycle;
 mod dead;
 mod elsewhere;
+mod inside_nccl;
 mod mismatch;
 mod undecided;
 
+use cuspy_format::Pid;
 use cuspy_format::event::Nanos;
 
 use super::context::{JobContext, Suspect};
 use crate::diagnosis::model::{Blocker, Progress};
 use crate::diagnosis::{Cause, Conclusion, Confidence, ExitStatus, Verdict};
+use crate::libraries::KnownBug;
 use crate::timeline::OperationArgs;
 
 type Rule = fn(&JobContext) -> Option<JobFinding>;
@@ -21,6 +25,8 @@ type Rule = fn(&JobContext) -> Option<JobFinding>;
 /// Proof comes first, and then the more specific explanation.
 const RULES: &[Rule] = &[
     mismatch::check,
+    counted::conflict,
+    inside_nccl::behind_graphs,
     dead::check,
     absent::at_exit,
     dead::vanished,
@@ -28,8 +34,11 @@ const RULES: &[Rule] = &[
     absent::check,
     undecided::awaiting,
     absent::slow,
+    inside_nccl::failed,
     cycle::check,
+    inside_nccl::known_bug,
     agreed::check,
+    counted::uneven,
     elsewhere::check,
     undecided::unexplained,
     dead::took_the_job_down,
@@ -54,6 +63,29 @@ pub enum JobReason {
         collective: usize,
         difference: Difference,
         odd: Option<Vec<usize>>,
+    },
+    /// `odd` is empty if no counts have a majority.
+    KindsDiffer {
+        tally: usize,
+        odd: Vec<usize>,
+    },
+    /// The `odd` members have launched fewer or more than the rest, of which `other` is one.
+    Uneven {
+        tally: usize,
+        odd: Vec<usize>,
+        other: usize,
+    },
+    /// The members' own findings say what holds the job up.
+    OwnFinding {
+        members: Vec<usize>,
+    },
+    KnownBug {
+        members: Vec<usize>,
+        bug: &'static KnownBug,
+    },
+    CommunicatorFailed {
+        members: Vec<usize>,
+        error: i32,
     },
     /// `exit` is none if the suspect's trace breaks off.
     Dead {
@@ -109,6 +141,8 @@ pub enum JobReason {
         odd: Vec<usize>,
     },
     NotCounted,
+    /// Every rank has launched as many collectives as the others.
+    CountsAgree,
     NotTraced {
         ranks: Vec<u32>,
     },
@@ -124,6 +158,21 @@ pub enum JobEvidence {
     /// What each suspect has done instead of the operation that lacks it.
     Suspects(Vec<Suspect>),
     ComparedByPlace,
+    /// What the ranks of a communicator have launched.
+    Counts {
+        tally: usize,
+    },
+    GraphsUncounted,
+    /// NCCL's counts were compared, and show no difference.
+    CountsAgree,
+    /// This member's NCCL is not understood.
+    CountsUnread {
+        member: usize,
+    },
+    /// Processes that NCCL knows, and that had ended before the attach. Each comes with a member on its host.
+    EndedPeers(Vec<(usize, Pid)>),
+    /// These members' communicators have an error.
+    Errors(Vec<usize>),
     /// The operation whose arguments differ, and which members passed which arguments.
     Mismatch {
         collective: usize,
@@ -174,18 +223,34 @@ impl JobFinding {
         self
     }
 
+    /// NCCL's own state shows that the wait cannot end, so it is no loop, even if no probe says so.
+    fn confirmed(mut self) -> Self {
+        if let Some(doubt) = self.evidence.iter().position(|it| matches!(it, JobEvidence::MayBeLoop)) {
+            self.evidence.remove(doubt);
+            (self.conclusion.verdict, self.conclusion.confidence) =
+                (Some(Verdict::Blocked), Confidence::Likely);
+        }
+        self
+    }
+
     /// Points at suspects, with what each has failed to do.
-    fn blaming(mut self, suspects: Vec<Suspect>) -> Self {
+    fn blaming(mut self, job: &JobContext, suspects: Vec<Suspect>) -> Self {
+        let tally = suspects[0].collective.and_then(|it| job.collectives[it].tally);
+        if tally.is_some() {
+            // Counts do not show that the others wait for that very collective.
+            self.conclusion.confidence = self.conclusion.confidence.min(Confidence::Likely);
+        }
         self.odd = members_of(&suspects);
         let is_by_place = suspects.iter().any(|suspect| suspect.collective.is_none());
-        self = self.with(JobEvidence::Suspects(suspects));
+        self = self.with(JobEvidence::Suspects(suspects)).counted(job, tally);
         if is_by_place { self.with(JobEvidence::ComparedByPlace) } else { self }
     }
 }
 
 /// None if the members' own verdicts say all there is to say.
 pub(super) fn apply(job: &JobContext) -> Option<JobFinding> {
-    RULES.iter().find_map(|rule| rule(job))
+    let finding = RULES.iter().find_map(|rule| rule(job))?;
+    Some(if job.stalled.is_empty() { finding } else { inside_nccl::add_state(job, finding) })
 }
 
 /// A finding about the stall. If no rank's own verdict is sure that there is a stall, neither is the job's.

@@ -16,7 +16,7 @@ pub fn awaiting(job: &JobContext) -> Option<JobFinding> {
     );
     finding.conclusion.verdict = Some(Verdict::Unknown);
     finding.conclusion.awaits_evidence = first.ending.is_none() && !job.is_overdue(first);
-    Some(finding.blaming(unclear))
+    Some(finding.blaming(job, unclear))
 }
 
 pub fn unexplained(job: &JobContext) -> Option<JobFinding> {
@@ -33,7 +33,15 @@ pub fn unexplained(job: &JobContext) -> Option<JobFinding> {
         false if is_at_rendezvous => {
             stall(job, Cause::RankUnseen, Confidence::Possible, JobReason::NeverJoined)
         }
-        true => stall(job, Cause::CollectiveWait, Confidence::Possible, JobReason::NotCounted),
+        true => {
+            let is_on_gpu = job.members.iter().all(|member| member.host_operation().is_none());
+            let reason = if is_on_gpu && job.do_counts_agree() {
+                JobReason::CountsAgree
+            } else {
+                JobReason::NotCounted
+            };
+            stall(job, Cause::CollectiveWait, Confidence::Possible, reason)
+        }
         false => stall(job, Cause::RankUnseen, Confidence::Possible, JobReason::NotTraced { ranks }),
     })
 }

@@ -1,0 +1,46 @@
+//! What NCCL's own state, as snapshots have read it, says about a process.
+
+use cuspy_format::event::Nanos;
+use cuspy_format::snapshot::{CommunicatorStage, CommunicatorState, NcclState, Stack};
+
+use super::{ProcessContext, passes_through_cuda};
+use crate::libraries::{KnownBug, NCCL_BUGS, NCCL_TEARDOWN};
+
+impl<'a> ProcessContext<'a> {
+    /// The latest state that was read.
+    pub fn nccl(&self) -> Option<&'a NcclState> {
+        Some(&self.process.surroundings.nccl.as_ref()?.1)
+    }
+
+    /// The communicators in that state.
+    pub fn communicators(&self) -> &'a [CommunicatorState] {
+        self.nccl().map_or(&[], |state| &state.communicators)
+    }
+
+    /// When a snapshot last found that more collectives had been launched. If calls are traced, they say more, since
+    /// they show which thread made them.
+    pub(super) fn last_counted_launch(&self) -> Option<Nanos> {
+        self.process.surroundings.counts_grew.filter(|_| !self.sees_calls).map(|time| time.0)
+    }
+
+    /// How many captured operations keep the process from closing a communicator. NCCL first waits for the work on the
+    /// GPU, and only then for the graphs to be destroyed.
+    pub fn operations_held_by_graphs(&self) -> Option<u32> {
+        let awaits_graphs = |stack: &Stack| {
+            stack.frames.iter().any(|it| NCCL_TEARDOWN.matches(it)) && !passes_through_cuda(stack)
+        };
+        let closing = self.communicators().iter().filter(|it| it.stage != CommunicatorStage::Running);
+        closing.map(|it| it.captured).max().filter(|&held| held > 0 && self.stacks().any(awaits_graphs))
+    }
+
+    /// The bug of this release of NCCL whose stacks the process has.
+    pub fn known_nccl_bug(&self) -> Option<&'static KnownBug> {
+        let state = self.nccl()?;
+        let frames = || self.stacks().flat_map(|stack| &stack.frames);
+        NCCL_BUGS.iter().find(|bug| {
+            state.version.is_some_and(|version| version < bug.fixed_in)
+                && bug.machine.is_none_or(|machine| machine == state.machine)
+                && bug.frames.iter().all(|code| frames().any(|frame| code.matches(frame)))
+        })
+    }
+}
