@@ -69,15 +69,15 @@ static const _Atomic int *abort_flag(const struct device_side *device) {
     return (const _Atomic int *)*word;
 }
 
-/* Null unless `host` and `device` are the two sides of one communicator. Its hash follows another random word, and
- * comes before its rank and size. */
+/* Null unless `host` and `device` are the two sides of one communicator. Its hash comes soon after another random
+ * word, and just before its rank and size. */
 static struct communicator *communicator_of(const uint64_t *host, const struct device_side *device) {
     for (struct communicator *it = communicators; it; it = it->next)
         if (it->host == host && *it->hash_at == it->hash)
             return *it->device_at == (uint64_t)device ? it : NULL;
     const uint64_t *hash = NULL, *word = host + 3;
     for (; *word != COMMUNICATOR_MAGIC && !(hash && *word == (uint64_t)device); word++)
-        if (!hash && !memcmp(word, device, sizeof *device) && word[-1] >> 32 && word[-2] >> 32)
+        if (!hash && !memcmp(word, device, sizeof *device) && word[-1] >> 32 && (word[-2] | word[-3]) >> 48)
             hash = word - 1;
     if (*word == COMMUNICATOR_MAGIC)
         return NULL;

@@ -10,8 +10,10 @@ use cuspy::capture::{
 use cuspy::diagnose::Blind;
 use cuspy::event::{Ending, Event, Fact, Header, Nanos, Subject};
 use cuspy::file::Writer;
+use cuspy::job::{Selection, Selector};
 use cuspy::output::Format;
 use cuspy::output::destination::Content;
+use cuspy::snapshot::list;
 use cuspy::timeline::{BlindSpot, Limit, Timeline};
 use cuspy::units::{count, duration};
 use cuspy_format::catalogue::Layer;
@@ -371,6 +373,8 @@ fn options(args: &args::Capture, purpose: Purpose) -> Options {
 fn target(args: &args::Capture, purpose: Purpose, signals: &Signals) -> Result<Target> {
     Ok(if args.all {
         Target::All
+    } else if let Some(selector) = args.selector() {
+        Target::Attach { pids: select(&selector)?, descendants: true }
     } else if args.command.is_empty() {
         let pids: Vec<_> = args.pids.iter().flat_map(|pids| pids.0.clone()).collect();
         let descendants = purpose != Purpose::Record || pids.iter().any(|&pid| cuspy::job::is_launcher(pid));
@@ -379,6 +383,25 @@ fn target(args: &args::Capture, purpose: Purpose, signals: &Signals) -> Result<T
         let user = args.user.as_ref().map(|name| user(name.as_deref())).transpose()?;
         Target::Launch(Launch { argv: args.command.clone(), user, ignored_signals: signals.ignored.clone() })
     })
+}
+
+fn select(selector: &Selector) -> Result<Vec<u32>> {
+    let Selection { roots, unread } = selector.select().context("cannot list the processes")?;
+    let unread = (!unread.is_empty()).then(|| {
+        format!(
+            "process {} is stuck in the kernel, so its command line is unknown. Use -p for it",
+            list(&unread, 0)
+        )
+    });
+    let missing = match selector {
+        _ if !roots.is_empty() => {
+            unread.into_iter().for_each(|note| say(format_args!("warning: {note}")));
+            return Ok(roots);
+        }
+        Selector::Pattern(pattern) => format!("no process's command line matches `{pattern}`"),
+        Selector::SlurmJob(job) => format!("no process of job {job} runs on this node"),
+    };
+    bail!("{}", [missing].into_iter().chain(unread).collect::<Vec<_>>().join("; "))
 }
 
 pub fn user(name: Option<&str>) -> Result<User> {

@@ -3,6 +3,7 @@
 mod args;
 mod doctor;
 mod export;
+mod hosts;
 mod input;
 mod live;
 mod manual;

@@ -47,7 +47,7 @@ pub fn run(args: &args::Top) -> Result<u8> {
         return step_through(path, capture.stall).map(|()| 0);
     }
     ensure!(args.output.is_dir(), "cannot save traces to {}: it is not a folder", args.output.display());
-    capture.all = capture.pids.is_empty();
+    capture.all = capture.pids.is_empty() && capture.selector().is_none();
     let limits = Limits { age: args.keep, ..Limits::default() };
     let mut top = Top { folder: &args.output, limits, view: None, outcome: Ok(()) };
     live::run(&capture, None, Purpose::View(limits.memory()), &mut top)?;

@@ -1,11 +1,12 @@
 //! `cuspy why`: watches a live target until there is a verdict, or diagnoses traces.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::path::Path;
 use std::{io, ops::ControlFlow};
 
 use anyhow::Result;
 use clap::CommandFactory;
-use cuspy::diagnose::{Diagnosis, Inquiry, Report, awaits_evidence, diagnose, is_settled};
+use cuspy::diagnose::{Blind, Diagnosis, Inquiry, Report, awaits_evidence, diagnose, is_settled};
 use cuspy::event::{Event, Fact, Header, Kind, Nanos, Subject};
 use cuspy::output::verdict::{self, Style};
 use cuspy::snapshot::{self, View};
@@ -14,7 +15,7 @@ use cuspy::units::{MILLISECOND, SECOND, duration};
 
 use super::live::{self, Consumer, Purpose};
 use super::stalls::{Reporter, Stalls, is_stall};
-use super::{args, input, print, style};
+use super::{args, hosts, input, print, style};
 
 /// Even a busy process is watched for this long, so that a process which is about to stall or exit is not called
 /// healthy.
@@ -31,7 +32,24 @@ pub fn run(args: &args::Why) -> Result<u8> {
         stall: args.capture.stall.unwrap_or(Header::DEFAULT_STALL),
     };
     if !args.files.is_empty() {
-        return diagnose_files(args, reporter);
+        let traces = input::Traces::open(&args.files)?;
+        let name = |path: &Path| (traces.len() > 1).then(|| path.to_string_lossy().into_owned());
+        return diagnose_traces(&traces, name, args.capture.stall, Vec::new(), reporter);
+    }
+    if args.hosts.are_named() {
+        let gathered = hosts::gather(args, reporter.stall)?;
+        let traces = input::Traces::open(&gathered.traces.keys().cloned().collect::<Vec<_>>())?;
+        return diagnose_traces(
+            &traces,
+            |path| gathered.traces.get(path).cloned(),
+            None,
+            gathered.unseen,
+            reporter,
+        );
+    }
+    if args.hosts.for_other_host {
+        let mut look = LookForOtherHost { stall: reporter.stall };
+        return live::run(&args.capture, args.output.as_deref(), Purpose::Diagnose, &mut look).map(|_| 0);
     }
     let mut watch = LiveDiagnosis {
         reporter,
@@ -47,24 +65,53 @@ pub fn run(args: &args::Why) -> Result<u8> {
     Ok(if args.exit_status == args::ExitStatus::Command && !was_killed { end.status } else { watch.status })
 }
 
-fn diagnose_files(args: &args::Why, reporter: Reporter) -> Result<u8> {
-    let traces = input::Traces::open(&args.files)?;
+/// `unseen` are the blind spots that no trace holds.
+fn diagnose_traces(
+    traces: &input::Traces,
+    name: impl Fn(&Path) -> Option<String>,
+    stall: Option<Nanos>,
+    unseen: Vec<Blind>,
+    reporter: Reporter,
+) -> Result<u8> {
     let (mut inquiry, mut threads) = (Inquiry::default(), BTreeMap::new());
     for trace in traces.iter() {
         let timeline = trace.play(None, |_, _| Ok(()))?;
-        let name = (traces.len() > 1).then(|| trace.path.to_string_lossy());
-        let stall = args.capture.stall.unwrap_or(timeline.header.stall_ns);
+        let (name, stall) = (name(&trace.path), stall.unwrap_or(timeline.header.stall_ns));
         for report in inquiry.add(&timeline, stall, trace.placement, name.as_deref()) {
             let text = (!reporter.json).then(|| verdict::threads(report, &timeline, reporter.style));
             threads.extend(text.map(|text| ((report.trace.clone(), report.pid, report.exited), text)));
         }
     }
-    let diagnosis = inquiry.conclude();
+    let mut diagnosis = inquiry.conclude();
+    diagnosis.blind_spots.splice(..0, unseen);
     let threads = |report: &Report| {
         threads.get(&(report.trace.clone(), report.pid, report.exited)).cloned().unwrap_or_default()
     };
     reporter.print_with(&diagnosis, &threads)?;
     Ok(diagnosis.exit_code())
+}
+
+fn has_answer(timeline: &Timeline, stall: Nanos) -> bool {
+    let Diagnosis { processes, .. } = diagnose(timeline, stall);
+    let all_seen = timeline.processes().all(|process| {
+        process.exit.is_some() || !process.predates_trace() || process.observed.latest.is_some()
+    });
+    let settled = all_seen && processes.iter().all(|report| is_settled(timeline, report, stall));
+    // Snapshots of a process that is stuck in the kernel may never come.
+    settled && timeline.now >= SHORTEST_WATCH || timeline.now >= 2 * stall + 20 * SECOND
+}
+
+/// One host's part of a look at several. It lasts for a whole threshold even if the host is healthy, since the ranks on
+/// another host may turn out to wait for one of this host's.
+struct LookForOtherHost {
+    stall: Nanos,
+}
+
+impl Consumer for LookForOtherHost {
+    fn event(&mut self, timeline: &Timeline, event: &Event) -> io::Result<ControlFlow<()>> {
+        let done = event.kind == Kind::Tick && timeline.now >= self.stall && has_answer(timeline, self.stall);
+        Ok(if done { ControlFlow::Break(()) } else { ControlFlow::Continue(()) })
+    }
 }
 
 struct LiveDiagnosis {
@@ -85,7 +132,7 @@ impl Consumer for LiveDiagnosis {
         let done = match (&event.kind, event.as_fact()) {
             (Kind::Tick, _) if is_launched && self.kill => self.has_stalled(timeline)?,
             (Kind::Tick, _) if is_launched => self.stalls.update(self.reporter, timeline).map(|()| false)?,
-            (Kind::Tick, _) => self.has_answer(timeline),
+            (Kind::Tick, _) => has_answer(timeline, self.reporter.stall),
             (_, Some(Fact::Snapshot { .. })) if !is_launched => {
                 self.show_threads(timeline, event.pid).map(|()| false)?
             }
@@ -113,17 +160,6 @@ impl LiveDiagnosis {
             return Ok(!processes.iter().any(awaits_evidence));
         }
         self.stalls.update_unexplained(self.reporter, timeline, &diagnosis).map(|()| false)
-    }
-
-    fn has_answer(&self, timeline: &Timeline) -> bool {
-        let stall = self.reporter.stall;
-        let Diagnosis { processes, .. } = diagnose(timeline, stall);
-        let all_seen = timeline.processes().all(|process| {
-            process.exit.is_some() || !process.predates_trace() || process.observed.latest.is_some()
-        });
-        let settled = all_seen && processes.iter().all(|report| is_settled(timeline, report, stall));
-        // Snapshots of a process that is stuck in the kernel may never come.
-        settled && timeline.now >= SHORTEST_WATCH || timeline.now >= 2 * stall + 20 * SECOND
     }
 
     fn show_threads(&mut self, timeline: &Timeline, pid: u32) -> io::Result<()> {

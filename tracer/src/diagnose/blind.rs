@@ -8,6 +8,10 @@ use crate::event::Nanos;
 use crate::timeline::{BlindSpot, Timeline};
 use crate::units::{bytes, count, duration};
 
+/// The `cause` of the blind spot for a host that was asked and sent no trace. It is not among
+/// [`BLIND_SPOTS`](super::BLIND_SPOTS), which are those of traces.
+pub const HOST_UNSEEN: &str = "host-unseen";
+
 /// Something that the verdict could not take into account.
 #[derive(Clone, Debug, Serialize)]
 pub struct Blind {

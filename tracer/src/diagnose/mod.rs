@@ -18,7 +18,7 @@ use cuspy_analysis::diagnosis::{self as analysis, Cause, Conclusion};
 use cuspy_format::Pid;
 use serde::ser::{Serialize, SerializeMap, Serializer};
 
-pub use blind::{Blind, blind_spots};
+pub use blind::{Blind, HOST_UNSEEN, blind_spots};
 pub use builder::DiagnosisBuilder;
 #[doc(hidden)]
 pub use builder::DiagnosisBuilder as Inquiry;

@@ -4,6 +4,7 @@ mod clock;
 mod launcher;
 mod pattern;
 mod ranges;
+mod select;
 
 pub use clock::wall_clock_error;
 pub use cuspy_analysis::placement::{Placement, place};
@@ -12,3 +13,5 @@ pub use cuspy_format::rank::{Rank, is_rank_variable};
 pub use launcher::is_launcher;
 pub use pattern::{PatternError, Recorder};
 pub use ranges::ranks;
+#[doc(hidden)]
+pub use select::{Selection, Selector};

@@ -14,7 +14,7 @@ use cuspy_format::snapshot::{Origin, Stack, StackFrame, State, Thread};
 use cuspy_format::text::file_name;
 
 pub use gpu::{COMPILER_LIBRARIES, COMPILER_PROGRAMS, MPS_CONTROL_SOCKET, NVIDIA_DEVICES};
-pub use nccl::{KnownBug, NCCL_BUGS, NCCL_TEARDOWN};
+pub use nccl::{KnownBug, NCCL_BUGS, NCCL_SET_UP, NCCL_TEARDOWN};
 pub use torch::DATA_WORKER_LOOP;
 
 const TABLES: [Table; 10] = [

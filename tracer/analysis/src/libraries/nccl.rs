@@ -4,6 +4,8 @@ use super::Code::{self, Native};
 use super::WaitKind::*;
 use super::{Duty, Table};
 
+/// Where NCCL makes a communicator, whether from an id or by splitting, shrinking or growing another.
+pub const NCCL_SET_UP: Code = Native(&["ncclCommInitRankFunc"]);
 /// Where NCCL waits for a communicator's work to end, and then for the graphs that captured it to be destroyed.
 pub const NCCL_TEARDOWN: Code = Native(&["commDestroySync"]);
 
@@ -17,8 +19,7 @@ pub const NCCL: Table = Table {
         (Native(&["ncclAsyncJobMain"]), Duty::Delegate),
     ],
     waits: &[
-        (Native(&["bootstrapInit", "initTransportsRank"]), Rendezvous, "the set-up of a communicator"),
-        (Native(&["commGetSplitInfo", "bootstrapSplit"]), Rendezvous, "the split of a communicator"),
+        (NCCL_SET_UP, Rendezvous, "the set-up of a communicator"),
         (Native(&["ncclTransportP2pSetup"]), Rendezvous, "the first connection between ranks"),
         (NCCL_TEARDOWN, Teardown, "the teardown of a communicator"),
     ],

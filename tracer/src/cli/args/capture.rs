@@ -4,8 +4,10 @@ use std::ffi::OsString;
 
 use clap::{Args, ValueEnum};
 use cuspy::event::Nanos;
+use cuspy::job::Selector;
+use regex::Regex;
 
-use super::values::{Pids, buffer, pids, positive_duration};
+use super::values::{Pids, buffer, pattern, pids, positive_duration};
 
 #[derive(Args, Clone)]
 #[command(next_help_heading = "Capture")]
@@ -13,6 +15,12 @@ pub struct Capture {
     /// Attach to running processes
     #[arg(short = 'p', long = "pid", value_name = "PID,...", value_parser = pids)]
     pub pids: Vec<Pids>,
+    /// Attach to the processes whose command line matches, as with pgrep -f, and to their descendants
+    #[arg(long = "match", value_name = "PATTERN", value_parser = pattern)]
+    pub pattern: Option<Regex>,
+    /// Attach to this host's tasks of a Slurm job
+    #[arg(long, value_name = "JOBID", hide = true)]
+    pub slurm_job_here: Option<String>,
     /// Trace every process on this host that uses CUDA
     #[arg(long)]
     pub all: bool,
@@ -26,10 +34,10 @@ pub struct Capture {
     #[arg(long, value_name = "TIME", value_parser = positive_duration)]
     pub duration: Option<Nanos>,
     /// End the command when the capture ends or, for why, at its first stall
-    #[arg(long, conflicts_with_all = ["pids", "all"])]
+    #[arg(long, conflicts_with_all = ["pids", "pattern", "all"])]
     pub kill: bool,
     /// Run the command as this user; without a name, as the one who ran sudo
-    #[arg(short, long, value_name = "NAME", num_args = 0..=1, conflicts_with_all = ["pids", "all"])]
+    #[arg(short, long, value_name = "NAME", num_args = 0..=1, conflicts_with_all = ["pids", "pattern", "all"])]
     pub user: Option<Option<String>>,
     /// How to catch calls
     #[arg(long, value_enum, default_value_t = Backend::Auto)]
@@ -61,6 +69,12 @@ pub struct Capture {
     /// Print only warnings and errors on standard error
     #[arg(short, long)]
     pub quiet: bool,
+}
+
+impl Capture {
+    pub fn selector(&self) -> Option<Selector> {
+        self.pattern.clone().map(Selector::Pattern).or(self.slurm_job_here.clone().map(Selector::SlurmJob))
+    }
 }
 
 #[derive(Clone, Copy, PartialEq, Eq, ValueEnum)]

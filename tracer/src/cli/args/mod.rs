@@ -3,6 +3,7 @@
 mod capture;
 mod doctor;
 mod export;
+mod hosts;
 mod manual;
 mod record;
 mod replay;
@@ -80,9 +81,10 @@ pub enum Command {
 impl Command {
     /// Whether the command looks at processes that are already running, and has to end without being told to.
     pub fn attaches_for_a_limited_time(&self) -> bool {
-        let attaches = |capture: &Capture| capture.all || !capture.pids.is_empty();
+        let attaches =
+            |capture: &Capture| capture.all || capture.selector().is_some() || !capture.pids.is_empty();
         match self {
-            Command::Why(why) => attaches(&why.capture),
+            Command::Why(why) => attaches(&why.capture) && !why.hosts.are_named(),
             Command::Record(Record { capture, .. })
             | Command::Trace(Trace { capture, .. })
             | Command::Watch(Watch { capture, .. }) => attaches(capture) && capture.duration.is_some(),

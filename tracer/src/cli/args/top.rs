@@ -9,7 +9,7 @@ use super::Capture;
 use super::values::positive_duration;
 
 #[derive(Args)]
-#[command(group = clap::ArgGroup::new("target").args(["pids", "all", "command", "file"]))]
+#[command(group = clap::ArgGroup::new("target").args(["pids", "pattern", "all", "command", "file"]))]
 // A command would have to share the terminal.
 #[command(mut_args(|arg| match arg.get_id().as_str() {
     "command" | "kill" | "user" | "force" => arg.hide(true),

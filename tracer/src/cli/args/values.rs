@@ -2,6 +2,7 @@
 
 use cuspy::event::Nanos;
 use cuspy::units;
+use regex::Regex;
 
 #[derive(Clone)]
 pub struct Pids(pub Vec<u32>);
@@ -16,6 +17,13 @@ pub fn pids(text: &str) -> Result<Pids, String> {
     match words.map(parse).collect::<Result<Vec<_>, _>>()? {
         pids if pids.is_empty() => Err("the list is empty. If it came from pgrep, nothing matched".into()),
         pids => Ok(Pids(pids)),
+    }
+}
+
+pub fn pattern(text: &str) -> Result<Regex, String> {
+    match text.trim_matches(['\r', '\n']) {
+        "" => Err("the pattern is empty. For every process that uses CUDA, use --all".into()),
+        pattern => Regex::new(pattern).map_err(|error| error.to_string()),
     }
 }
 

@@ -5,14 +5,17 @@ use std::path::PathBuf;
 use clap::{Args, ValueEnum};
 
 use super::Capture;
+use super::hosts::Hosts;
 
 #[derive(Args)]
-#[command(group = clap::ArgGroup::new("target").required(true).args(["pids", "all", "command", "files"]))]
+#[command(group = clap::ArgGroup::new("target").required(true).args(["pids", "pattern", "all", "command", "files", "slurm", "slurm_job_here"]))]
 #[command(after_help = "\
 Examples:
   sudo cuspy why -p 11077
   sudo cuspy why -p \"$(pgrep python)\" --json
   cuspy why --stall 30s --kill -o hang.cuspy -- python train.py
+  cuspy why --slurm 4711
+  cuspy why --on 'node[01-04]' --match train.py -o hang/
   cuspy why hang.cuspy")]
 pub struct Why {
     /// Traces to judge instead of a live target; - is standard input
@@ -24,7 +27,7 @@ pub struct Why {
     /// Show every thread and every frame
     #[arg(short, long, conflicts_with = "json")]
     pub verbose: bool,
-    /// Keep the trace
+    /// Keep the trace; with --on or --slurm, keep each host's in this folder
     #[arg(short, long, value_name = "FILE")]
     pub output: Option<PathBuf>,
     /// What decides cuspy's exit status
@@ -32,6 +35,8 @@ pub struct Why {
     pub exit_status: ExitStatus,
     #[command(flatten)]
     pub capture: Capture,
+    #[command(flatten)]
+    pub hosts: Hosts,
 }
 
 #[derive(Clone, Copy, Default, PartialEq, Eq, ValueEnum)]

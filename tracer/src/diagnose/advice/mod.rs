@@ -207,6 +207,9 @@ pub fn advise(cx: &ProcessContext, finding: &Finding) -> Advice {
             platform(),
             duration(cx.age(last.0))
         )),
+        Reason::HostProgress(cuspy_analysis::diagnosis::model::Progress::LaunchesCollectives) => {
+            healthy("the process keeps launching collectives, as NCCL's own counts show")
+        }
         Reason::HostProgress(sign) => {
             healthy(format!("the process is working on the host: {}", progress(sign)))
         }

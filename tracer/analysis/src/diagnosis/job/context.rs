@@ -67,9 +67,11 @@ impl<'a> JobContext<'a> {
         let size = members.iter().filter_map(|member| member.rank?.size).max();
         let ranks: Vec<_> = members.iter().filter_map(|member| Some(member.rank?.rank)).collect();
         let limit = size.unwrap_or(ranks.last().copied().unwrap_or(0));
-        let rank_count =
-            members.len() + (limit as usize).saturating_sub(ranks.partition_point(|&rank| rank < limit));
-        let not_seen = (0..limit).filter(|rank| ranks.binary_search(rank).is_err());
+        // A member whose rank is unknown may be any of the ranks that are not accounted for.
+        let unaccounted = (limit as usize).saturating_sub(ranks.partition_point(|&rank| rank < limit));
+        let missing = unaccounted.saturating_sub(members.len() - ranks.len());
+        let rank_count = members.len() + missing;
+        let not_seen = (0..limit).filter(|rank| missing > 0 && ranks.binary_search(rank).is_err());
         let not_seen: Vec<_> = not_seen.take(MAX_NOT_SEEN).collect();
         let stalled: Vec<_> = (0..members.len()).filter(|&index| members[index].is_stalled()).collect();
         let start = |member: &Member| {

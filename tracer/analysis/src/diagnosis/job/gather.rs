@@ -3,10 +3,13 @@
 use std::cmp::Reverse;
 use std::collections::{BTreeMap, BTreeSet};
 
+use cuspy_format::snapshot::CommunicatorStage;
+
 use super::member::Member;
 
 /// Each job's members, in the order of their ranks.
 pub fn gather(mut members: Vec<Member>) -> Vec<Vec<Member>> {
+    drop_bystanders(&mut members);
     disown_shared_ranks(&mut members);
     members.sort_by_key(|member| (Reverse(member.claim), member.process));
     let mut jobs: Vec<(BTreeSet<u32>, Vec<Member>)> = Vec::new();
@@ -40,6 +43,17 @@ pub fn gather(mut members: Vec<Member>) -> Vec<Vec<Member>> {
         });
     }
     jobs
+}
+
+/// A process with no sign of a rank counts only beside siblings that are making their first communicator.
+fn drop_bystanders(members: &mut Vec<Member>) {
+    let is_joining = |member: &&Member| {
+        let has_joined = member.read_communicators().iter().any(|it| it.stage != CommunicatorStage::Joining);
+        member.is_making_communicator && !has_joined
+    };
+    let joining: BTreeSet<_> =
+        members.iter().filter(is_joining).map(|member| member.job_key.clone()).collect();
+    members.retain(|member| !member.is_only_sibling || joining.contains(&member.job_key));
 }
 
 /// After a late attach, several users of NCCL with one rank are workers that one of the launcher's tasks has started.

@@ -33,6 +33,10 @@ pub struct Member {
     pub rank: Option<Rank>,
     pub(super) job_key: JobKey,
     pub(super) claim: RankClaim,
+    /// Whether the process has only loaded NCCL and has no rank. It belongs to a job only if its siblings wait for one
+    /// more rank to join.
+    pub(super) is_only_sibling: bool,
+    pub(super) is_making_communicator: bool,
     /// Whether the process uses NCCL, or that could not be seen.
     pub(super) may_use_nccl: bool,
     /// Whether the launcher is followed and runs the whole job on this host, so that no living rank can be missed.
@@ -137,9 +141,11 @@ impl Member {
         let (cx, own) = (&found.context, found.conclusion());
         let (process, header) = (cx.process, &cx.timeline.header);
         let (collectives, uses_nccl) = (&process.collectives, cx.uses_nccl());
+        let may_join =
+            cx.mapped_apis().any(|api| api == Api::Nccl) && cx.uses_gpu() && !cx.has_only_loaded_cuda();
         let job_key = match Rank::job_of(&process.identity.env) {
             Some(job) => JobKey::Launcher { job, size: process.rank().and_then(|rank| rank.size) },
-            None if uses_nccl || cx.wait_on_host().is_some() && !cx.is_launcher() => {
+            None if uses_nccl || (may_join || cx.wait_on_host().is_some()) && !cx.is_launcher() => {
                 JobKey::Parent { boot_id: header.boot_id.clone(), parent: process.identity.parent }
             }
             None => return None,
@@ -178,6 +184,10 @@ impl Member {
             pid: cx.pid(),
             peer: cx.peer(),
             rank: rank(cx),
+            is_only_sibling: matches!(job_key, JobKey::Parent { .. })
+                && !uses_nccl
+                && cx.wait_on_host().is_none(),
+            is_making_communicator: cx.is_making_communicator(),
             job_key,
             claim: RankClaim {
                 has_communicator: has_communicator || !cx.communicators().is_empty(),

@@ -5,7 +5,7 @@ use cuspy_format::catalogue::{Api, Op};
 use cuspy_format::event::Nanos;
 
 use super::{CallName, OpenCall, ProcessContext, ThreadView};
-use crate::libraries::{Duty, WaitKind};
+use crate::libraries::{Duty, NCCL_SET_UP, WaitKind};
 use crate::timeline::{Lane, OperationRef, Outstanding, Poll, Work};
 
 /// What a thread waits for other ranks in.
@@ -44,6 +44,11 @@ impl ProcessContext<'_> {
             || is_loaded && self.stacks().any(|stack| stack.is_inside(Api::Nccl))
     }
 
+    /// Whether some thread waits for other ranks to make a communicator with it.
+    pub fn is_making_communicator(&self) -> bool {
+        self.stacks().flat_map(|stack| &stack.frames).any(|frame| NCCL_SET_UP.matches(frame))
+    }
+
     /// Whether `work` is one of NCCL's operations or kernels.
     pub fn is_nccl_work(&self, work: &Work) -> bool {
         let function = self.function(work.function);
@@ -57,9 +62,12 @@ impl ProcessContext<'_> {
         if !self.is_current() {
             return None;
         }
-        // A loop that polls a non-blocking communicator is caught inside that call now and then.
+        // NCCL's own thread shows what a non-blocking communicator is polled for, unless traced calls do.
+        let says_less = |wait: &CollectiveWait, than: &CollectiveWait| {
+            wait.operations.is_empty() && (wait.polls || wait.length < than.length / 2)
+        };
         match (self.wait_on_device(), self.wait_on_host()) {
-            (Some(brief), Some(on_host)) if on_host.polls && brief.length < on_host.length / 2 => {
+            (Some(on_device), Some(on_host)) if on_host.polls && says_less(&on_device, &on_host) => {
                 Some(on_host)
             }
             (on_device, on_host) => on_device.or(on_host),

@@ -70,8 +70,9 @@ fn in_place<'a>(cx: &ProcessContext<'a>, key: ThreadView) -> Option<Finding<'a>>
     let (line, polls) = (key.python_frames().next(), key.history.is_polling());
     let is_in_one_call = line.is_some_and(|frame| frame.text.as_ref().is_none_or(|text| text.contains('(')))
         && cx.seen_for(key.history.placed_since()) >= cx.stall;
-    // Python's frameworks listen in any job.
-    let listens = cx.has_server_thread() || line.is_none() && !cx.snapshot()?.listening.is_empty();
+    // Python's frameworks listen in any job, and so does NCCL.
+    let listens =
+        cx.has_server_thread() || line.is_none() && !cx.uses_nccl() && !cx.snapshot()?.listening.is_empty();
     if listens && (polls || !is_in_one_call) {
         return Some(Finding::new(Verdict::Idle, Cause::HostSpin, Confidence::Likely, Reason::HostSpin));
     }

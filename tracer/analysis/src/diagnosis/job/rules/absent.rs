@@ -63,6 +63,7 @@ pub fn serving(job: &JobContext) -> Option<JobFinding> {
     let servers = suspects(job, listens).filter(|servers| servers.len() == job.suspects.len())?;
     let reason = JobReason::Serving { suspects: servers.clone() };
     let mut finding = stall(job, Cause::WaitingForInput, Confidence::Likely, reason);
+    finding.evidence.clear();
     finding.conclusion.verdict = Some(Verdict::Idle);
     Some(finding)
 }
@@ -91,6 +92,7 @@ pub fn slow(job: &JobContext) -> Option<JobFinding> {
     let confidence = if slow[0].collective.is_some() { Confidence::Likely } else { Confidence::Possible };
     let mut finding =
         stall(job, Cause::RankSlow, confidence, JobReason::Slow { suspects: slow.clone(), progress });
+    finding.evidence.clear();
     let has_ended = job.members.iter().all(|member| member.exit.is_some());
     finding.conclusion.verdict = Some(if has_ended { Verdict::Finished } else { Verdict::Progressing });
     Some(finding.blaming(job, slow))

@@ -34,11 +34,13 @@ pub fn uneven(job: &JobContext) -> Option<JobFinding> {
     // Ranks that wait on different lines have rightly got unequally far, whatever holds the job up.
     let (own, theirs) = (&job.members[odd[0]], &job.members[other]);
     let is_same_line = !own.place.is_empty() && own.place == theirs.place;
-    let is_clear = is_same_line && 2 * odd.len() < job.members.len();
+    // Hosts that were looked at one after another may have been seen in different steps.
+    let is_same_time = own.end.since(theirs.end).max(theirs.end.since(own.end)) < own.stall;
+    let is_clear = is_same_line && is_same_time && 2 * odd.len() < job.members.len();
     let confidence = if is_clear { Confidence::Likely } else { Confidence::Possible };
     let finding =
         stall(job, Cause::RankElsewhere, confidence, JobReason::Uneven { tally, odd: odd.clone(), other });
-    Some(finding.counted(job, [tally]).pointing_at(odd))
+    Some(if is_clear { finding.confirmed() } else { finding }.counted(job, [tally]).pointing_at(odd))
 }
 
 impl JobFinding {
