@@ -8,10 +8,10 @@ endif
 DEMO := target/demo
 REAL_TESTS := $(patsubst tests/tests/%.rs,--test %,$(wildcard tests/tests/real_*.rs))
 
-.PHONY: build setup demo check test test-real test-kernels test-gpu stress verdicts fuzz fuzz-guided bench dist test-install lint
+.PHONY: build setup demo check test test-real test-nccl test-kernels test-gpu stress verdicts fuzz fuzz-guided bench dist test-install lint
 
 build: setup
-	cargo build --release --locked
+	cargo build --release --locked --bin cuspy
 
 setup:
 	@scripts/setup.sh build
@@ -45,6 +45,14 @@ test-real:
 	tests/real/fetch.sh
 	cargo build --workspace --locked --bin cuspy $(REAL_TESTS)
 	cargo test --workspace --locked --no-fail-fast $(REAL_TESTS) -- --ignored
+
+# Every minor release of NCCL that cuspy can read, and each job under torchrun RUNS times.
+test-nccl: build
+	@scripts/setup.sh test real
+	tests/real/fetch.sh
+	tests/real/fetch.sh all-nccl
+	CUSPY_ALL_NCCL=1 CUSPY_RUNS=$(RUNS) CUSPY_BIN=$(CURDIR)/target/release/cuspy \
+		cargo test --workspace --locked --no-fail-fast --test real_nccl -- --ignored --nocapture
 
 test-kernels:
 	@scripts/setup.sh build test kernels

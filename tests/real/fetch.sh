@@ -5,6 +5,8 @@
 #   runtime-11/, runtime-12/, runtime-13/     lib/, include/
 #   nvcc/                                     bin/nvcc, lib/, include/
 #   nccl/                                     lib/, include/
+#   nccl-cu12-2.24.3/ and so on               the same, for older releases. Most are fetched only for `all-nccl`
+#   cluster/                                  usr/, with sshd and Slurm
 #   py-spy/                                   bin/py-spy
 #   perfetto-ui/                              index.html
 #   prometheus/                               usr/bin/prometheus, usr/bin/promtool
@@ -96,16 +98,23 @@ perfetto_ui() {
     mv "$work/raw/viztracer/web_dist" "$1"
 }
 
-# The distribution's own, unpacked: installing it would start a server that listens on every address.
-prometheus() {
-    local packages=("$2") package
-    # Newer distributions have promtool in a package of its own.
-    [[ $(apt-cache search --names-only '^promtool$') ]] && packages+=(promtool)
+# The distribution's packages, and those that they need and this machine lacks. They are only unpacked, since installing
+# one would start a server that listens on every address.
+unpacked() {
+    local needed package
+    mapfile -t needed < <(apt-get install --simulate --no-install-recommends "${@:2}" | awk '$1 == "Inst" { print $2 }')
     mkdir "$work/raw"
-    (cd "$work/raw" && apt-get download -qq -o APT::Sandbox::User="$(id -un)" "${packages[@]}")
+    (cd "$work/raw" && apt-get download -qq -o APT::Sandbox::User="$(id -un)" "${@:2}" "${needed[@]}")
     for package in "$work"/raw/*.deb; do
         dpkg-deb --extract "$package" "$1"
     done
+}
+
+prometheus() {
+    local packages=("$2")
+    # Newer distributions have promtool in a package of its own.
+    [[ $(apt-cache search --names-only '^promtool$') ]] && packages+=(promtool)
+    unpacked "$1" "${packages[@]}"
     test -x "$1/usr/bin/promtool"
 }
 
@@ -144,6 +153,14 @@ fetch driver-575 driver cuda-compat-impl==575.57.08
 fetch driver-stub stub cuda-driver-dev_linux-64==13.2.75
 fetch nvcc wheels "${runtime13[@]}" nvidia-cuda-nvcc==13.5.37 nvidia-nvvm==13.5.79 nvidia-cuda-cccl==13.3.5.0.6
 fetch nccl nccl nvidia-nccl-cu13==2.32.7
+fetch nccl-cu12-2.24.3 nccl nvidia-nccl-cu12==2.24.3
+if [[ $wanted == *" all-nccl "* ]]; then
+    for build in cu12-{2.25.1,2.26.2,2.27.5,2.28.9,2.29.7,2.30.7,2.31.2,2.32.7} cu13-{2.27.7,2.28.9,2.29.7,2.30.7,2.31.2}; do
+        wanted+="nccl-$build "
+        fetch "nccl-$build" nccl "nvidia-nccl-${build/-/==}"
+    done
+fi
+fetch cluster unpacked openssh-server slurmctld slurmd slurm-client munge
 fetch py-spy program py-spy==0.4.4
 fetch perfetto-ui perfetto_ui viztracer==1.1.1
 fetch prometheus prometheus prometheus

@@ -16,7 +16,8 @@ pub struct Target {
 }
 
 impl Target {
-    fn new(program: PathBuf) -> Target {
+    /// A program with no arguments.
+    pub fn new(program: PathBuf) -> Target {
         Target { words: vec![program.into()], variables: Vec::new() }
     }
 
@@ -32,16 +33,27 @@ impl Target {
     pub fn under_torchrun(mut self, ranks: u32) -> Target {
         let launcher = format!("-m torch.distributed.run --master-addr 127.0.0.1 --nproc-per-node {ranks}");
         self.words.splice(1..1, launcher.split(' ').map(Into::into));
-        self.inside(&on_loopback("env")).env("GLOO_SOCKET_IFNAME", "lo").env("OMP_NUM_THREADS", "1")
+        let target = self.without_capabilities().inside(&on_loopback("env"));
+        target.env("GLOO_SOCKET_IFNAME", "lo").env("NCCL_SOCKET_IFNAME", "lo").env("OMP_NUM_THREADS", "1")
     }
 
-    /// The same program, with a `/dev/shm` of its own that holds 1 MiB.
+    /// The same program, with a `/dev/shm` of its own that holds `size`, such as `1m`.
     #[must_use]
-    pub fn with_small_shared_memory(self) -> Target {
-        self.inside(&in_namespace("--mount", "mount -t tmpfs -o size=1m tmpfs /dev/shm", "env"))
+    pub fn with_own_shared_memory(self, size: &str) -> Target {
+        self.inside(&in_namespace("--mount", &format!("mount -t tmpfs -o size={size} tmpfs /dev/shm"), "env"))
     }
 
-    fn inside(mut self, wrapper: &Command) -> Target {
+    /// The same program without root's capabilities, so that a cuspy which has none may read it.
+    #[must_use]
+    pub fn without_capabilities(self) -> Target {
+        let mut setpriv = Command::new("setpriv");
+        if nix::unistd::geteuid().is_root() {
+            setpriv.args(["--bounding-set=-all", "--inh-caps=-all"]);
+        }
+        self.inside(&setpriv)
+    }
+
+    pub(crate) fn inside(mut self, wrapper: &Command) -> Target {
         self.words.splice(..0, [wrapper.get_program()].into_iter().chain(wrapper.get_args()).map(Into::into));
         self
     }

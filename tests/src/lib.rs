@@ -4,6 +4,7 @@ pub mod call_log;
 pub mod cli;
 pub mod frameworks;
 pub mod job;
+pub mod nccl;
 pub mod real;
 pub mod sim;
 pub mod stress;

@@ -97,7 +97,8 @@ impl Real {
         self.fetched(environment).join("bin/python")
     }
 
-    fn fetched(&self, name: &str) -> PathBuf {
+    /// Any other folder that `tests/real/fetch.sh` lists.
+    pub fn fetched(&self, name: &str) -> PathBuf {
         let folder = self.root.join(name);
         assert!(folder.is_dir(), "{} is missing: run tests/real/fetch.sh {name}", folder.display());
         folder

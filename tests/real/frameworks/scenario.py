@@ -1,5 +1,6 @@
 """What the framework programs share: telling the test where they are, and never outliving it."""
 
+import ctypes
 import select
 import signal
 import sys
@@ -15,6 +16,12 @@ def say(*words):
 def safety_alarm():
     """Ends a process that its test forgot. A forked child needs its own."""
     signal.alarm(300)
+
+
+def die_with_parent():
+    """torchrun gives each rank a session of its own, which killing the launcher's group would miss."""
+    set_parent_death_signal = 1
+    ctypes.CDLL(None).prctl(set_parent_death_signal, signal.SIGKILL)
 
 
 def steps():

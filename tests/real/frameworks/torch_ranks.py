@@ -6,17 +6,15 @@ lingers    The same, while a thread that is no daemon keeps the process alive.
 absent     It never joins the process group.
 """
 
-import ctypes
 import itertools
 import os
-import signal
 import sys
 import threading
 import time
 
 import torch
 import torch.distributed as dist
-from scenario import safety_alarm, say
+from scenario import die_with_parent, safety_alarm, say
 
 
 def train(mode):
@@ -38,9 +36,7 @@ def train(mode):
 
 
 safety_alarm()
-# torchrun gives each rank a session of its own, which killing the launcher's group would miss.
-set_parent_death_signal = 1
-ctypes.CDLL(None).prctl(set_parent_death_signal, signal.SIGKILL)
+die_with_parent()
 is_last = int(os.environ["RANK"]) == int(os.environ["WORLD_SIZE"]) - 1
 if is_last and sys.argv[1] == "lingers":
     threading.Thread(target=threading.Event().wait, name="uploader").start()

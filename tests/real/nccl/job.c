@@ -128,12 +128,24 @@ static CUgraphExec capture(ncclComm_t comm) {
     return replayable;
 }
 
+/* Each kind gets another count. */
+static void launch_every_kind(ncclComm_t comm, int times) {
+    for (int i = 0; i < times; i++)
+        CHECK(ncclBroadcast(data, data, COUNT, ncclFloat32, 0, comm, stream));
+    for (int i = 0; i < times * 2; i++)
+        CHECK(ncclReduce(data, data, COUNT, ncclFloat32, ncclSum, 0, comm, stream));
+    for (int i = 0; i < times * 3; i++)
+        all_gather(comm);
+    for (int i = 0; i < times * 4; i++)
+        CHECK(ncclReduceScatter(data, data, COUNT, ncclFloat32, ncclSum, comm, stream));
+}
+
 /* Every rank that does not stay away waits on the last line. */
 FRAME static void last_step(ncclComm_t world, ncclComm_t other) {
     if (is_odd && MODE("dead"))
         raise(SIGKILL);
     _Bool splits = MODE("split") || MODE("split-sleeping");
-    if (is_odd && (MODE("absent") || MODE("chain") || MODE("shrink") || MODE("transfer") || splits))
+    if (is_odd && (MODE("absent") || MODE("ahead") || MODE("chain") || MODE("shrink") || MODE("transfer") || splits))
         wait_for_data();
     if (is_odd && MODE("server"))
         serve();
@@ -157,6 +169,8 @@ FRAME static void last_step(ncclComm_t world, ncclComm_t other) {
     }
     if (MODE("skip"))
         all_gather(world);
+    if (MODE("ahead"))
+        launch_every_kind(world, 2);
     finish_step();
 }
 
@@ -188,12 +202,14 @@ int main(int argc, char **argv) {
         if (step % 10 == 0)
             all_gather(other ?: world);
     }
+    if (MODE("ahead"))
+        launch_every_kind(world, 1);
     if (MODE("transfer"))
         pass_round_the_ring(world);
     finish_step();
     if (MODE("shrink"))
         other = shrink(world);
-    CUgraphExec graph = MODE("graph") || MODE("graph-destroyed") ? capture(world) : NULL;
+    CUgraphExec graph = !strncmp(mode, "graph", 5) ? capture(world) : NULL;
     if (MODE("graph-destroyed"))
         CHECK(cudaGraphExecDestroy(graph));
     ready();
@@ -202,6 +218,6 @@ int main(int argc, char **argv) {
         compute();
         last_step(world, other);
     } while (MODE("train"));
-    CHECK(ncclCommDestroy(world));
+    CHECK(MODE("graph-aborted") ? ncclCommAbort(world) : ncclCommDestroy(world));
     return 0;
 }

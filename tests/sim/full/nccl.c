@@ -69,6 +69,11 @@ static const _Atomic int *abort_flag(const struct device_side *device) {
     return (const _Atomic int *)*word;
 }
 
+/* The words around it are pointers, and pairs of small or negative numbers. */
+static _Bool looks_random(uint64_t word) {
+    return word >> 40 != 0x7f && word >> 41 != 0x2a && (uint32_t)((word >> 32) + 256) > 512 && (uint32_t)(word + 256) > 512;
+}
+
 /* Null unless `host` and `device` are the two sides of one communicator. Its hash comes soon after another random
  * word, and just before its rank and size. */
 static struct communicator *communicator_of(const uint64_t *host, const struct device_side *device) {
@@ -77,7 +82,7 @@ static struct communicator *communicator_of(const uint64_t *host, const struct d
             return *it->device_at == (uint64_t)device ? it : NULL;
     const uint64_t *hash = NULL, *word = host + 3;
     for (; *word != COMMUNICATOR_MAGIC && !(hash && *word == (uint64_t)device); word++)
-        if (!hash && !memcmp(word, device, sizeof *device) && word[-1] >> 32 && (word[-2] | word[-3]) >> 48)
+        if (!hash && !memcmp(word, device, sizeof *device) && looks_random(word[-1]) && looks_random(word[-2] ?: word[-3]))
             hash = word - 1;
     if (*word == COMMUNICATOR_MAGIC)
         return NULL;

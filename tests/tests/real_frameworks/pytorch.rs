@@ -84,7 +84,7 @@ fn a_worker_is_not_blamed_while_another_is_at_work() {
 #[test]
 #[ignore = "needs PyTorch: make test-real"]
 fn batches_that_do_not_fit_in_shared_memory_are_blamed_on_it() {
-    let answer = Answer::by_launch(&frameworks::on_sim("torch_small_shm.py").with_small_shared_memory());
+    let answer = Answer::by_launch(&frameworks::on_sim("torch_small_shm.py").with_own_shared_memory("1m"));
     answer.assert_is(0, "blocked", "host-wait", &["next(batches)", "/dev/shm", "of 1.0 MiB is free"]);
 }
 
