@@ -6,6 +6,7 @@ mod flood;
 mod libraries;
 mod methods;
 mod pytorch;
+mod ranks;
 #[allow(dead_code, reason = "the simulator's own tests use the rest")]
 #[path = "../tests/simulator/running.rs"]
 mod running;
@@ -26,6 +27,7 @@ const TABLES: &[Table] = &[
     ("libraries", libraries::run),
     ("files", scale::speed),
     ("scale", scale::growth),
+    ("ranks", ranks::run),
     ("watch", watch::run),
     ("pytorch", pytorch::answer),
     ("slowdown", pytorch::slowdown),

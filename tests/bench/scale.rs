@@ -75,7 +75,7 @@ impl Training {
 }
 
 /// The seconds that a command takes on one core, and the most MiB that were resident. It must exit with `status`.
-fn read(command: &str, trace: &Path, status: i32) -> (f64, f64) {
+pub fn read(command: &str, trace: &Path, status: i32) -> (f64, f64) {
     let mut cuspy = Command::new("/usr/bin/time");
     cuspy.args(["--quiet", "--format", "%M", "taskset", "--cpu-list", "0"]).arg(cli::binary());
     let began = Instant::now();

@@ -8,6 +8,7 @@ use anyhow::Result;
 use clap::CommandFactory;
 use cuspy::diagnose::{Blind, Diagnosis, Inquiry, Report, awaits_evidence, diagnose, is_settled};
 use cuspy::event::{Event, Fact, Header, Kind, Nanos, Subject};
+use cuspy::file::write_summary;
 use cuspy::output::verdict::{self, Style};
 use cuspy::snapshot::{self, View};
 use cuspy::timeline::{Process, Timeline};
@@ -48,8 +49,8 @@ pub fn run(args: &args::Why) -> Result<u8> {
         );
     }
     if args.hosts.for_other_host {
-        let mut look = LookForOtherHost { stall: reporter.stall };
-        return live::run(&args.capture, args.output.as_deref(), Purpose::Diagnose, &mut look).map(|_| 0);
+        let mut look = LookForOtherHost { stall: reporter.stall, next_sign_of_life: 0 };
+        return live::run(&args.capture, None, Purpose::Diagnose, &mut look).map(|_| 0);
     }
     let mut watch = LiveDiagnosis {
         reporter,
@@ -101,16 +102,27 @@ fn has_answer(timeline: &Timeline, stall: Nanos) -> bool {
     settled && timeline.now >= SHORTEST_WATCH || timeline.now >= 2 * stall + 20 * SECOND
 }
 
-/// One host's part of a look at several. It lasts for a whole threshold even if the host is healthy, since the ranks on
-/// another host may turn out to wait for one of this host's.
+/// One host's part of a look at several. It prints an empty line each second, and then a trace of the final state.
 struct LookForOtherHost {
     stall: Nanos,
+    next_sign_of_life: Nanos,
 }
 
 impl Consumer for LookForOtherHost {
     fn event(&mut self, timeline: &Timeline, event: &Event) -> io::Result<ControlFlow<()>> {
-        let done = event.kind == Kind::Tick && timeline.now >= self.stall && has_answer(timeline, self.stall);
-        Ok(if done { ControlFlow::Break(()) } else { ControlFlow::Continue(()) })
+        if let Some(Fact::End(_)) = event.as_fact() {
+            write_summary(timeline, io::stdout().lock())?;
+        } else if event.kind == Kind::Tick {
+            if timeline.now >= self.next_sign_of_life {
+                self.next_sign_of_life = timeline.now + SECOND;
+                print("\n")?;
+            }
+            // Even a healthy host looks for a whole threshold, since ranks elsewhere may wait for one of its own.
+            if timeline.now >= self.stall && has_answer(timeline, self.stall) {
+                return Ok(ControlFlow::Break(()));
+            }
+        }
+        Ok(ControlFlow::Continue(()))
     }
 }
 

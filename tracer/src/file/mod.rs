@@ -2,13 +2,23 @@
 
 mod budget;
 
-use std::io::Read;
+use std::io::{self, Read, Write};
 
 pub use cuspy_format::file::{Error, MAGIC, Skipped, Unknown, VERSION, Writer};
 
 use self::budget::{Budget, STRIDE};
-use crate::event::{Addition, Event, Header};
+use crate::event::{Addition, Ending, Event, Fact, Header};
 use crate::timeline::Timeline;
+
+/// Writes a trace that holds a timeline's state in place of its events. It gives the same verdict, and its size does not
+/// depend on how many calls and snapshots there were.
+#[doc(hidden)]
+pub fn write_summary(timeline: &Timeline, output: impl Write) -> io::Result<()> {
+    let mut writer =
+        Writer::new(output, &Header { summarised_ns: Some(timeline.now), ..timeline.header.clone() })?;
+    timeline.checkpoint(|event| writer.write(&event))?;
+    writer.write(&Event::fact(timeline.now, 0, 0, Fact::End(timeline.ending.unwrap_or(Ending::Saved))))
+}
 
 /// Reads the events of a trace. The last is always [`crate::event::Fact::End`], and damage shows as
 /// [`crate::event::Fact::Damaged`].

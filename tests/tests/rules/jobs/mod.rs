@@ -1,5 +1,6 @@
 //! Jobs given as lists of events.
 
+mod counted;
 mod innocent;
 pub mod script;
 mod uncertain;

@@ -15,7 +15,7 @@ use cuspy_format::text::file_name;
 
 pub use gpu::{COMPILER_LIBRARIES, COMPILER_PROGRAMS, MPS_CONTROL_SOCKET, NVIDIA_DEVICES};
 pub use nccl::{KnownBug, NCCL_BUGS, NCCL_SET_UP, NCCL_TEARDOWN};
-pub use torch::DATA_WORKER_LOOP;
+pub use torch::{COUNTED_AND_AWAITED, DATA_WORKER_LOOP};
 
 const TABLES: [Table; 10] = [
     python::STANDARD_LIBRARY,

@@ -9,6 +9,10 @@ pub const DATA_WORKER_LOOP: Code = Python("torch/utils/data/_utils/worker.py", &
 
 const C10D: &str = "torch/distributed/distributed_c10d.py";
 
+/// A function that launches one of the collectives that NCCL counts, and then waits for the GPU.
+pub const COUNTED_AND_AWAITED: Code =
+    Python(C10D, &["barrier", "all_gather_object", "broadcast_object_list"]);
+
 #[rustfmt::skip]
 pub const TORCH: Table = Table {
     threads: &[

@@ -15,8 +15,8 @@ use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::process::{Child, ChildStderr, ChildStdout};
 use tokio::time::timeout;
 
-const MAX_TRACE: u64 = 1 << 30;
-/// The most that a login script may print before the trace, and the most of a host's errors that is kept.
+const MAX_TRACE: u64 = 256 << 20;
+/// The most that login scripts and signs of life may take before the trace, and the most of a host's errors that is kept.
 const MAX_TEXT: usize = 64 << 10;
 /// How long a launcher gets to cancel what it has started.
 const CANCEL_LIMIT: Duration = Duration::from_millis(300);
@@ -70,10 +70,10 @@ async fn receive(mut output: ChildStdout, path: &Path, silence: Duration) -> Res
         match timeout(silence, output.read_buf(&mut buffer)).await {
             Ok(Ok(0)) => return Ok(trace.is_some()),
             Ok(read) => size += read? as u64,
-            Err(_) if trace.is_some() => bail!("it stopped answering for {}", shown(silence)),
+            Err(_) if size > 0 => bail!("it stopped answering for {}", shown(silence)),
             Err(_) => bail!("it did not answer within {}", shown(silence)),
         }
-        ensure!(size <= MAX_TRACE, "its trace is larger than {}; try fewer --calls", bytes(MAX_TRACE));
+        ensure!(size <= MAX_TRACE, "its trace is larger than {}", bytes(MAX_TRACE));
         if trace.is_none()
             && let Some(start) = memchr::memmem::find(&buffer, &MAGIC)
         {

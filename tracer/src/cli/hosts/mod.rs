@@ -128,7 +128,7 @@ fn remote_arguments(capture: &args::Capture, stall: Nanos, target: String) -> Ve
     fn word(value: impl ValueEnum) -> String {
         value.to_possible_value().expect("every value has a name").get_name().into()
     }
-    let mut words = ["why", "--for-other-host", "--quiet", "--output=-"].map(String::from).to_vec();
+    let mut words = ["why", "--for-other-host", "--quiet"].map(String::from).to_vec();
     words.extend([
         target,
         format!("--stall={stall}ns"),

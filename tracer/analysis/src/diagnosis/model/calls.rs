@@ -173,7 +173,10 @@ impl<'a> ProcessContext<'a> {
                 frame: None,
             }
         });
-        let is_one_call = is_probed || asleep_since.is_some() || calls[0].op().is_some_and(is_never_looped);
+        let is_one_call = is_probed
+            || asleep_since.is_some()
+            || calls[0].op().is_some_and(is_never_looped)
+            || self.would_counts_show_a_loop(view);
         Some(OpenCall { tid, since, length: self.seen_for(since), is_one_call, nested: nested.collect() })
     }
 }

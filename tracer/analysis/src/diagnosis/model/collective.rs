@@ -68,7 +68,7 @@ impl ProcessContext<'_> {
         };
         match (self.wait_on_device(), self.wait_on_host()) {
             (Some(on_device), Some(on_host)) if on_host.polls && says_less(&on_device, &on_host) => {
-                Some(on_host)
+                Some(CollectiveWait { length: on_host.length.max(on_device.length), ..on_host })
             }
             (on_device, on_host) => on_device.or(on_host),
         }

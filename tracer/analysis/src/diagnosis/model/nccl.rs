@@ -3,8 +3,8 @@
 use cuspy_format::event::Nanos;
 use cuspy_format::snapshot::{CommunicatorStage, CommunicatorState, NcclState, Stack};
 
-use super::{ProcessContext, passes_through_cuda};
-use crate::libraries::{KnownBug, NCCL_BUGS, NCCL_TEARDOWN};
+use super::{ProcessContext, ThreadView, passes_through_cuda};
+use crate::libraries::{COUNTED_AND_AWAITED, KnownBug, NCCL_BUGS, NCCL_TEARDOWN};
 
 impl<'a> ProcessContext<'a> {
     /// The latest state that was read.
@@ -21,6 +21,12 @@ impl<'a> ProcessContext<'a> {
     /// they show which thread made them.
     pub(super) fn last_counted_launch(&self) -> Option<Nanos> {
         self.process.surroundings.counts_grew.filter(|_| !self.sees_calls).map(|time| time.0)
+    }
+
+    /// Whether a loop around the thread's wait for the GPU would make NCCL's counts grow.
+    pub(super) fn would_counts_show_a_loop(&self, view: ThreadView) -> bool {
+        let mut frames = view.stack().into_iter().flat_map(|stack| &stack.frames);
+        !self.communicators().is_empty() && frames.any(|frame| COUNTED_AND_AWAITED.matches(frame))
     }
 
     /// How many captured operations keep the process from closing a communicator. NCCL first waits for the work on the
