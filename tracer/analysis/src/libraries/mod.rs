@@ -30,7 +30,7 @@ const TABLES: [Table; 10] = [
     tools::LOGGERS,
 ];
 
-/// A program's own thread is taken for a helper if the function that it starts in has one of these in its name.
+/// A thread is taken for a helper if the function that it starts in has one of these in its name.
 const HELPER_WORDS: [&str; 5] = ["heartbeat", "heart_beat", "watchdog", "keepalive", "keep_alive"];
 
 struct Table {
@@ -192,8 +192,13 @@ fn duty(stack: &Stack) -> Option<Duty> {
             StackFrame::Python(_) => !python::THREAD_START.matches(frame),
             _ => frame.origin() == Origin::User,
         };
-        let name = frames.iter().rfind(is_own)?.function()?.to_lowercase();
-        HELPER_WORDS.iter().any(|word| name.contains(word)).then_some(Duty::NamedAsHelper)
+        // Frameworks rename their watchdogs from one release to the next.
+        let (first, duty) = match frames.iter().rfind(is_own) {
+            Some(own) => (own, Duty::NamedAsHelper),
+            None => (frames.iter().rfind(|it| it.origin() == Origin::Framework && stack.complete)?, Duty::Helper),
+        };
+        let name = first.function()?.to_lowercase();
+        HELPER_WORDS.iter().any(|word| name.contains(word)).then_some(duty)
     })
 }
 
@@ -282,5 +287,8 @@ mod tests {
         let duty = |frames: &[&str]| recognise(&thread(1, frames)).duty;
         assert_eq!(duty(&["a.py send", "a.py Client._heartbeat", start]), Some(Duty::NamedAsHelper));
         assert_eq!(duty(&["a.py heartbeat", "a.py train", start]), None);
+        let watchdog = "/site-packages/libnew.so Group::timeoutWatchdog";
+        assert_eq!(duty(&["libcudart.so.13 cudaEventQuery", watchdog, "libc.so.6"]), Some(Duty::Helper));
+        assert_eq!(duty(&[watchdog, "a.py train", start]), None);
     }
 }

@@ -4,7 +4,7 @@ use cuspy_format::Tid;
 use cuspy_format::catalogue::{Api, Op};
 use cuspy_format::event::Nanos;
 
-use super::{CallName, OpenCall, ProcessContext, ThreadView};
+use super::{CallName, OpenCall, ProcessContext, Role, ThreadView};
 use crate::libraries::{Duty, NCCL_SET_UP, WaitKind};
 use crate::timeline::{Lane, OperationRef, Outstanding, Poll, Work};
 
@@ -110,7 +110,12 @@ impl ProcessContext<'_> {
         let polls = self.polls().filter(|(_, poll)| self.age(poll.last) < self.stall);
         let polls = polls.filter_map(|(tid, poll)| self.wait_by_polling(tid, poll));
         let waits = self.open_calls().iter().filter_map(|call| self.wait_in(call)).chain(polls);
-        waits.max_by_key(|wait| (wait.needs_peers && wait.length >= self.stall, wait.length, wait.tid))
+        // A library's thread that polls the same work says nothing about where the program is.
+        let is_own = |tid| self.thread(tid).is_none_or(|view| self.role(view) == Role::Application);
+        waits.max_by_key(|wait| {
+            let is_long = wait.length >= self.stall;
+            (wait.needs_peers && is_long, is_long && is_own(wait.tid), wait.length, wait.tid)
+        })
     }
 
     fn wait_by_polling(&self, tid: Tid, poll: &Poll) -> Option<CollectiveWait> {
