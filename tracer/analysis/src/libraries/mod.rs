@@ -195,7 +195,9 @@ fn duty(stack: &Stack) -> Option<Duty> {
         // Frameworks rename their watchdogs from one release to the next.
         let (first, duty) = match frames.iter().rfind(is_own) {
             Some(own) => (own, Duty::NamedAsHelper),
-            None => (frames.iter().rfind(|it| it.origin() == Origin::Framework && stack.complete)?, Duty::Helper),
+            None => {
+                (frames.iter().rfind(|it| it.origin() == Origin::Framework && stack.complete)?, Duty::Helper)
+            }
         };
         let name = first.function()?.to_lowercase();
         HELPER_WORDS.iter().any(|word| name.contains(word)).then_some(duty)
