@@ -1,12 +1,14 @@
 //! `--match`, and `why --on` through a launcher that stays on this host.
 
-use std::process::{Command, Output};
+use std::process::{Command, Output, Stdio};
 
 use cuspy_tests::cli::{self, json_lines, shown};
 use cuspy_tests::sim::Sim;
+use nix::sys::signal::{Signal, kill};
+use nix::unistd::Pid;
 use serde_json::{Value, json};
 
-use crate::running::Running;
+use crate::running::{Running, eventually};
 
 /// A stuck process, and a word that only its command line has.
 fn stuck() -> (Running, String) {
@@ -49,7 +51,9 @@ fn a_pattern_finds_the_process_and_neither_the_asker_nor_a_bystander() {
 fn each_host_that_fails_is_named_and_the_rest_are_judged() {
     let ((running, pattern), folder) = (stuck(), cli::scratch());
     let launcher = r#"sh -c 'case $0 in
-        up) echo "Last login: today"; exec "$@" ;;
+        up) echo "Last login: today"; "$@"; exit 1 ;;
+        alias) exec "$@" ;;
+        short) "$@" | head -c -40 ;;
         down*) echo "Banner" >&2; echo "no route to $0" >&2; exit 255 ;;
         silent) exec sleep 60 ;;
         deaf) exec "$@" </dev/null ;;
@@ -57,7 +61,8 @@ fn each_host_that_fails_is_named_and_the_rest_are_judged() {
         chatty) exec yes ;;
         cut) "$@" >/dev/null; echo "connection lost" >&2; exit 1 ;;
     esac' {}"#;
-    let (hosts, kept) = ("down[1-3],silent,up,deaf,bare,chatty,cut", folder.path().join("new/traces"));
+    let (hosts, kept) =
+        ("down[1-3],silent,up,alias,short,deaf,bare,chatty,cut", folder.path().join("new/traces"));
     let output = why(&["--on", hosts, "--via", launcher, "--match", &pattern, "-o", kept.to_str().unwrap()]);
     assert_eq!(
         (verdicts(&output), output.status.code()),
@@ -73,6 +78,7 @@ fn each_host_that_fails_is_named_and_the_rest_are_judged() {
         "deaf was not seen: it sent no trace",
         "bare was not seen: cuspy is neither at",
         "chatty was not seen: it sent something that is no trace",
+        "short was not seen: its trace is cut short",
         "cut was not seen: connection lost",
     ];
     assert_eq!(said.len(), expected.len(), "{said:#?}");
@@ -83,6 +89,52 @@ fn each_host_that_fails_is_named_and_the_rest_are_judged() {
     let names: Vec<_> = kept.read_dir().unwrap().map(|entry| entry.unwrap().file_name()).collect();
     assert_eq!(names, ["up.cuspy"]);
     assert_eq!(verdicts(&why(&[kept.to_str().unwrap()])), verdicts(&output));
+}
+
+#[test]
+fn ctrl_c_ends_the_look_and_the_hosts_that_have_answered_are_judged() {
+    let ((running, pattern), folder) = (stuck(), cli::scratch());
+    let launcher = r#"sh -c 'trap "" INT; [ $0 = up ] && exec "$@"; touch reached; exec sleep 600' {}"#;
+    let mut why = Command::new(cli::binary());
+    why.args([
+        "why",
+        "--json",
+        "--stall=1s",
+        "--on=up,slow,never",
+        "--fan-out=1",
+        "--via",
+        launcher,
+        "--match",
+        &pattern,
+    ]);
+    let why = why.current_dir(&folder).stdout(Stdio::piped()).stderr(Stdio::piped()).spawn().unwrap();
+    eventually("the second host", || folder.path().join("reached").exists());
+    kill(Pid::from_raw(why.id().cast_signed()), Signal::SIGINT).unwrap();
+    let output = why.wait_with_output().unwrap();
+    assert_eq!(verdicts(&output), json!([[running.child.id(), "deadlocked"]]));
+    assert!(
+        shown(&output).contains("slow, never were not seen: cuspy was interrupted"),
+        "{}",
+        shown(&output)
+    );
+}
+
+#[test]
+fn ptrace_is_refused_under_slurm_and_a_hosts_warning_is_passed_on() {
+    let refusal = shown(&why(&["--slurm", "1", "--backend", "ptrace"]));
+    assert!(refusal.starts_with("exit status: 1") && refusal.contains("not safe with --slurm"), "{refusal}");
+    let (_running, pattern) = stuck();
+    let said = shown(&why(&[
+        "--on",
+        "a",
+        "--via",
+        "env HOST={}",
+        "--match",
+        &pattern,
+        "--calls",
+        "default,cuNothing",
+    ]));
+    assert!(said.contains("cuspy: warning: a: --calls cuNothing matches no"), "{said}");
 }
 
 #[test]

@@ -50,7 +50,8 @@ pub fn run(args: &args::Why) -> Result<u8> {
     }
     if args.hosts.for_other_host {
         let mut look = LookForOtherHost { stall: reporter.stall, next_sign_of_life: 0 };
-        return live::run(&args.capture, None, Purpose::Diagnose, &mut look).map(|_| 0);
+        let capture = args::Capture { slurm_job_here: args.hosts.slurm.clone(), ..args.capture.clone() };
+        return live::run(&capture, None, Purpose::Diagnose, &mut look).map(|_| 0);
     }
     let mut watch = LiveDiagnosis {
         reporter,

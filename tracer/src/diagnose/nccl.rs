@@ -106,8 +106,8 @@ pub fn behind_graphs(call: &str, operations: u32) -> Advice {
             "{call} waits until the CUDA graphs that captured {} on the communicator are destroyed",
             count(operations.into(), "operation")
         ),
-        "the work is done, so the job can be killed; destroy the graphs before the communicator (in PyTorch, delete or \
-         `reset()` each CUDAGraph before `destroy_process_group()`)",
+        "destroy the graphs before the communicator (in PyTorch, delete or `reset()` each CUDAGraph before \
+         `destroy_process_group()`). Unless another thread does that, only killing the job ends this wait",
     )
 }
 

@@ -59,7 +59,11 @@ impl Selector {
         for stat in processes.filter_map(|it| it.ok()?.stat().ok()).filter(|stat| stat.state != 'Z') {
             let (pid, selector, sender) = (stat.pid.cast_unsigned(), selector.clone(), sender.clone());
             candidates.insert(pid, Candidate { parent: stat.ppid.cast_unsigned(), reading: None });
-            std::thread::Builder::new().spawn(move || sender.send((pid, selector.read(pid))))?;
+            let read = move || _ = sender.send((pid, selector.read(pid)));
+            // The user's limit on threads may be close.
+            if std::thread::Builder::new().spawn(read.clone()).is_err() {
+                read();
+            }
         }
         drop(sender);
         let deadline = Instant::now() + READ_LIMIT;

@@ -1,14 +1,15 @@
 //! Jobs that were attached late, whose snapshots hold NCCL's own state.
 
+use std::cell::Cell;
 use std::sync::Arc;
 
 use cuspy::diagnose::Confidence::*;
-use cuspy::diagnose::Verdict::*;
+use cuspy::diagnose::Verdict::{self, *};
 use cuspy::event::{Addition, Event, Fact};
 use cuspy::snapshot::fixtures::thread;
-use cuspy::snapshot::{Identity, Snapshot, State, Wait, WaitOn};
+use cuspy::snapshot::{Identity, Snapshot, State, Thread, Wait, WaitOn};
 use cuspy_analysis::timeline::script::PID;
-use cuspy_format::recording::Origin;
+use cuspy_format::recording::{Backend, Origin};
 use serde_json::{Value, json};
 
 use super::script::JobScript;
@@ -52,8 +53,12 @@ fn watch(ranks: &mut JobScript, seen: impl Fn(u64) -> Seen) {
             } else {
                 (main.state, main.user_ns) = (State::Running, now);
             }
-            let threads =
+            let mut threads =
                 vec![main, thread(PID + 1, &["libc.so.6 poll", "libnccl.so.2 rasThreadMain", "libc.so.6"])];
+            threads.extend(state.get("has_heartbeat").map(|_| Thread {
+                voluntary_switches: now,
+                ..thread(PID + 2, &["libc.so.6 nanosleep", "train.py report"])
+            }));
             let snapshot = Arc::new(Snapshot { time_ns: now, threads, ..Snapshot::default() });
             let event =
                 Event::fact(now, PID, 0, Fact::Snapshot { snapshot, unstoppable: Vec::new(), refused: None });
@@ -99,9 +104,15 @@ fn a_rank_that_is_behind_and_waits_on_another_line_is_only_possibly_at_fault() {
 }
 
 #[test]
-fn a_lone_rank_that_is_ahead_is_the_odd_one() {
+fn a_lone_rank_that_is_ahead_is_only_possibly_at_fault() {
     let ranks = watched(|rank| (WAITS, world(rank, if rank == 1 { 7 } else { 6 })));
-    ranks.is(Blocked, "rank-elsewhere", &[1], &["rank 1 launched 1 ncclAllReduce more"]);
+    let job = ranks.is(
+        Blocked,
+        "rank-elsewhere",
+        &[1],
+        &["rank 1 launched 1 ncclAllReduce more", "wait for a kernel"],
+    );
+    assert_eq!(job.finding.confidence, Possible);
 }
 
 #[test]
@@ -190,4 +201,61 @@ fn a_known_bug_needs_its_release_its_processor_and_its_stack() {
     for ranks in [job(SPINS, 22903, "aarch64"), job(SPINS, 22902, "x86_64"), job(WAITS, 22902, "aarch64")] {
         assert!(!ranks.text().contains("known bug"), "{}", ranks.text());
     }
+}
+
+#[test]
+fn a_process_with_several_gpus_forms_no_cycle_with_itself() {
+    let state = |rank: u64| json!({"communicators": [side(7, 2 * rank, 8, 0, 6), side(7, 2 * rank + 1, 8, 0, 6 - rank / 3)]});
+    watched(|rank| (WAITS, state(rank))).is(Blocked, "rank-elsewhere", &[3], &["1 ncclAllReduce fewer"]);
+}
+
+#[test]
+fn nothing_is_concluded_from_counts_while_a_communicator_lacks_ranks() {
+    let state = |rank| json!({"communicators": [side(7, rank, 8, 0, 6 - rank / 3)]});
+    let mut ranks = JobScript::new(4, Origin::Attached);
+    ranks.each(|_, script| _ = script.fact(Fact::Identity(Identity::default())));
+    watch(&mut ranks, |rank| (WAITS, with(state(rank), "/communicators/0", "error", json!(6))));
+    assert_eq!(ranks.judge().jobs[0].odd_ranks, [0; 0], "{}", ranks.text());
+}
+
+#[test]
+fn an_abort_behind_graphs_does_not_hide_the_rank_that_led_to_it() {
+    const ABORTS: &[&str] = &["libnccl.so.2 commDestroySync", "libnccl.so.2 ncclCommAbort", "train.py watch"];
+    let aborting = |rank| {
+        let state = with(world(rank, 6), "/communicators/0", "captured", json!(1));
+        (ABORTS, with(state, "/communicators/0", "stage", json!("aborting")))
+    };
+    watched(aborting).is(Blocked, "stuck-at-exit", &[], &["ncclCommAbort waits until the CUDA graphs"]);
+    watched(|rank| if rank == 2 { absent(rank) } else { aborting(rank) }).is(
+        Blocked,
+        "rank-absent",
+        &[2],
+        &[],
+    );
+}
+
+fn without_probes(seen: impl Fn(u64) -> Seen) -> Verdict {
+    let mut ranks = JobScript::new(1, Origin::Attached);
+    ranks.0[0].timeline.header.backend = Backend::None;
+    watch(&mut ranks, seen);
+    ranks.judge().processes[0].verdict
+}
+
+#[test]
+fn counts_that_grow_are_no_progress_if_another_thread_may_launch_them() {
+    let count = Cell::new(0);
+    let growing = || world(0, count.replace(count.get() + 1));
+    assert_eq!(without_probes(|_| (WAITS, growing())), Progressing);
+    assert_eq!(without_probes(|_| (WAITS, with(growing(), "", "has_heartbeat", json!(true)))), Unknown);
+}
+
+#[test]
+fn still_counts_prove_a_barrier_stuck_only_if_it_would_raise_them() {
+    const BARRIER: &[&str] = &[
+        "libcuda.so.1 cuStreamSynchronize",
+        "/site-packages/torch/distributed/distributed_c10d.py barrier",
+        "train.py step",
+    ];
+    let state = |size| json!({"communicators": [side(7, 0, size, 0, 0)]});
+    assert_eq!([2, 1].map(|size| without_probes(|_| (BARRIER, state(size)))), [Blocked, Unknown]);
 }

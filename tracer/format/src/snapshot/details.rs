@@ -16,7 +16,8 @@ pub struct Details {
     /// The process's whole title, if its name is only the beginning of that.
     #[serde(skip_serializing_if = "is_default")]
     pub title: Option<String>,
-    /// The launchers' variables as the program has them now. Setting a title overwrites those that `/proc` shows.
+    /// The launchers' variables and `CUDA_LAUNCH_BLOCKING`, as the program has them now.
+    /// Setting a title overwrites those that `/proc` shows.
     #[serde(skip_serializing_if = "is_default")]
     pub variables: BTreeMap<String, String>,
     /// The threads about which more is known.

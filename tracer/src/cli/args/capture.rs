@@ -18,8 +18,8 @@ pub struct Capture {
     /// Attach to the processes whose command line matches, as with pgrep -f, and to their descendants
     #[arg(long = "match", value_name = "PATTERN", value_parser = pattern)]
     pub pattern: Option<Regex>,
-    /// Attach to this host's tasks of a Slurm job
-    #[arg(long, value_name = "JOBID", hide = true)]
+    /// The Slurm job to whose tasks on this host to attach.
+    #[arg(skip)]
     pub slurm_job_here: Option<String>,
     /// Trace every process on this host that uses CUDA
     #[arg(long)]

@@ -28,7 +28,7 @@ pub struct Hosts {
 
 impl Hosts {
     pub fn are_named(&self) -> bool {
-        !self.on.is_empty() || self.slurm.is_some()
+        !self.for_other_host && (!self.on.is_empty() || self.slurm.is_some())
     }
 }
 

@@ -84,7 +84,7 @@ impl Command {
         let attaches =
             |capture: &Capture| capture.all || capture.selector().is_some() || !capture.pids.is_empty();
         match self {
-            Command::Why(why) => attaches(&why.capture) && !why.hosts.are_named(),
+            Command::Why(why) => why.hosts.for_other_host || attaches(&why.capture) && !why.hosts.are_named(),
             Command::Record(Record { capture, .. })
             | Command::Trace(Trace { capture, .. })
             | Command::Watch(Watch { capture, .. }) => attaches(capture) && capture.duration.is_some(),

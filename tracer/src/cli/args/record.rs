@@ -7,7 +7,7 @@ use clap::Args;
 use super::Capture;
 
 #[derive(Args)]
-#[command(group = clap::ArgGroup::new("target").required(true).args(["pids", "pattern", "all", "command", "slurm_job_here"]))]
+#[command(group = clap::ArgGroup::new("target").required(true).args(["pids", "pattern", "all", "command"]))]
 #[command(after_help = "\
 Examples:
   cuspy record -o run.cuspy -- ./app --size 100
@@ -23,7 +23,7 @@ pub struct Record {
 }
 
 #[derive(Args)]
-#[command(group = clap::ArgGroup::new("target").required(true).args(["pids", "pattern", "all", "command", "slurm_job_here"]))]
+#[command(group = clap::ArgGroup::new("target").required(true).args(["pids", "pattern", "all", "command"]))]
 #[command(after_help = "\
 Examples:
   cuspy trace -- ./app

@@ -13,7 +13,7 @@ use super::Capture;
 use super::values::positive_duration;
 
 #[derive(Args)]
-#[command(group = clap::ArgGroup::new("target").required(true).args(["pids", "pattern", "all", "command", "slurm_job_here"]))]
+#[command(group = clap::ArgGroup::new("target").required(true).args(["pids", "pattern", "all", "command"]))]
 #[command(mut_arg("force", |force| force.hide(true)))]
 #[command(after_help = "\
 Examples:

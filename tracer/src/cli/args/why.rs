@@ -8,7 +8,7 @@ use super::Capture;
 use super::hosts::Hosts;
 
 #[derive(Args)]
-#[command(group = clap::ArgGroup::new("target").required(true).args(["pids", "pattern", "all", "command", "files", "slurm", "slurm_job_here"]))]
+#[command(group = clap::ArgGroup::new("target").required(true).args(["pids", "pattern", "all", "command", "files", "slurm"]))]
 #[command(after_help = "\
 Examples:
   sudo cuspy why -p 11077

@@ -95,7 +95,7 @@ fn step(job: &str, node: String) -> Host {
             command.env_remove(name);
         }
     }
-    Host { name: node, command, target: format!("--slurm-job-here={job}") }
+    Host { name: node, command, target: format!("--slurm={job}") }
 }
 
 /// Runs cuspy with `arguments`. A cuspy at this one's path comes first, since hosts often share their home folders and a

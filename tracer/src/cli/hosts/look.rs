@@ -3,11 +3,15 @@
 use std::fs::File;
 use std::io::Write;
 use std::path::Path;
+use std::pin::pin;
 use std::process::{Command, Stdio};
-use std::time::Duration;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, anyhow, bail, ensure};
-use cuspy::file::MAGIC;
+use cuspy::event::{Ending, Fact, Header};
+use cuspy::file::{MAGIC, Reader};
 use cuspy::units::{bytes, duration};
 use nix::sys::signal::{Signal, kill};
 use nix::unistd::Pid;
@@ -21,33 +25,68 @@ const MAX_TEXT: usize = 64 << 10;
 /// How long a launcher gets to cancel what it has started.
 const CANCEL_LIMIT: Duration = Duration::from_millis(300);
 
-#[derive(Clone, Copy)]
+const INTERRUPTED: &str = "cuspy was interrupted";
+
+/// When a host is given up.
+#[derive(Clone)]
 pub struct Deadlines {
     /// For how long a host may send nothing.
     pub silence: Duration,
     pub total: Duration,
+    /// Ctrl-C sets this.
+    pub is_interrupted: Arc<AtomicBool>,
 }
 
-/// Fails with the reason why the host was not seen.
-pub async fn look(command: Command, script: &str, trace: &Path, deadlines: Deadlines) -> Result<()> {
+/// A host that has sent a whole trace.
+pub struct Seen {
+    pub header: Header,
+    /// What its cuspy warned of.
+    pub warnings: Vec<String>,
+}
+
+/// Fails with the reason why the host was not seen. A whole trace counts, however the launcher ends.
+pub async fn look(command: Command, script: &str, trace: &Path, deadlines: Deadlines) -> Result<Seen> {
     let program = command.get_program().to_string_lossy().into_owned();
     let mut command = tokio::process::Command::from(command);
     command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped()).kill_on_drop(true);
+    ensure!(!deadlines.is_interrupted.load(Ordering::Relaxed), INTERRUPTED);
     let mut child = command.spawn().with_context(|| format!("cannot run {program}"))?;
     let errors = tokio::spawn(read_errors(child.stderr.take().expect("it was piped")));
-    let outcome = timeout(deadlines.total, exchange(&mut child, script, trace, deadlines.silence)).await;
-    let failure = match outcome
-        .unwrap_or_else(|_| Err(anyhow!("it had not finished after {}", shown(deadlines.total))))
-    {
-        Ok(()) => return Ok(()),
-        Err(failure) => failure,
-    };
+    let outcome = deadlines.limit(exchange(&mut child, script, trace, deadlines.silence)).await;
     let has_ended = child.id().is_none();
     if let Some(pid) = child.id() {
         let _ = kill(Pid::from_raw(pid.cast_signed()), Signal::SIGTERM);
     }
     let said = timeout(CANCEL_LIMIT, errors).await.ok().and_then(Result::ok).unwrap_or_default();
+    if let Some(header) = header_if_whole(trace) {
+        let warnings = said.lines().filter_map(|line| line.strip_prefix("cuspy: warning: "));
+        return Ok(Seen { header, warnings: warnings.map(str::to_owned).collect() });
+    }
+    let failure = outcome.err().unwrap_or(anyhow!("its trace is cut short or damaged"));
     Err(telling_line(&said).filter(|_| has_ended).map_or(failure, |line| anyhow!("{line}")))
+}
+
+impl Deadlines {
+    async fn limit(&self, work: impl Future<Output = Result<()>>) -> Result<()> {
+        let (began, mut work) = (Instant::now(), pin!(work));
+        loop {
+            if let Ok(outcome) = timeout(Duration::from_millis(100), &mut work).await {
+                return outcome;
+            }
+            ensure!(!self.is_interrupted.load(Ordering::Relaxed), INTERRUPTED);
+            ensure!(began.elapsed() < self.total, "it had not finished after {}", shown(self.total));
+        }
+    }
+}
+
+fn header_if_whole(trace: &Path) -> Option<Header> {
+    let mut reader = Reader::new(File::open(trace).ok()?).ok()?;
+    while let Some(event) = reader.next_event().ok()? {
+        if let Some(Fact::Damaged { .. } | Fact::End(Ending::Cut)) = event.as_fact() {
+            return None;
+        }
+    }
+    Some(reader.header().clone())
 }
 
 async fn exchange(child: &mut Child, script: &str, trace: &Path, silence: Duration) -> Result<()> {

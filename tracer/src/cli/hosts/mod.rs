@@ -9,10 +9,9 @@ use std::fs::{self, File};
 use std::io;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
-use anyhow::{Context, Result, anyhow, bail};
+use anyhow::{Context, Result, bail, ensure};
 use clap::ValueEnum;
 use cuspy::diagnose::{Blind, HOST_UNSEEN};
 use cuspy::event::Nanos;
@@ -26,13 +25,14 @@ use tokio::sync::Semaphore;
 use tokio::task::JoinSet;
 
 use self::launchers::Host;
-use self::look::{Deadlines, look};
+use self::look::{Deadlines, Seen, look};
 use super::{args, say};
 
 /// How much longer than `--stall` a host may be silent.
 const SILENCE_BEYOND_STALL: Duration = Duration::from_secs(4);
 /// A host's cuspy gives up 20 s after twice `--stall`, and it also has to be reached.
 const TOTAL_BEYOND_TWO_STALLS: Duration = Duration::from_secs(30);
+const MAX_WARNINGS: usize = 8;
 
 /// What the hosts sent.
 pub struct Gathered {
@@ -45,6 +45,11 @@ pub struct Gathered {
 
 /// Fails if no host sent a trace.
 pub fn gather(args: &args::Why, stall: Nanos) -> Result<Gathered> {
+    ensure!(
+        args.hosts.slurm.is_none() || args.capture.backend != args::Backend::Ptrace,
+        "--backend ptrace is not safe with --slurm: if Slurm ended cuspy's step, it would kill the helper that removes the \
+         breakpoints, and with it the job. Leave --backend out, or use --on with ssh"
+    );
     let hosts = match (&args.hosts.slurm, &args.capture.pattern) {
         (Some(job), _) => launchers::of_slurm_job(job)?,
         (None, pattern) => {
@@ -65,18 +70,32 @@ pub fn gather(args: &args::Why, stall: Nanos) -> Result<Gathered> {
     bar.finish_and_clear();
 
     let (mut traces, mut failures) = (BTreeMap::new(), Vec::new());
+    let (mut first_names, mut warnings) = (BTreeMap::new(), Vec::new());
     for ((host, outcome), name) in outcomes?.into_iter().zip(names) {
-        let received = outcome.map(|()| folder.path().join(&name));
+        if let Ok(Seen { header, warnings: own }) = &outcome {
+            let same_processes = (header.boot_id.clone(), header.host.clone(), header.roots.clone());
+            let first = first_names.entry(same_processes).or_insert(name.clone());
+            if *first != name {
+                warnings.push(format!("{host} is another name for the host of {first}, and is left out"));
+                continue;
+            }
+            warnings.extend(own.iter().map(|warning| format!("{host}: {warning}")));
+        }
+        let received = outcome.map(|_| folder.path().join(&name));
         let kept = args.output.as_ref().map(|kept| kept.join(&name));
         if let Some(kept) = &kept
             && let Err(error) = keep(received.as_deref().ok(), kept, args.capture.force)
         {
-            say(format_args!("warning: cannot write {}: {error}", kept.display()));
+            warnings.push(format!("cannot write {}: {error}", kept.display()));
         }
         match received {
             Ok(path) => drop(traces.insert(path, kept.map_or(host, |kept| kept.display().to_string()))),
             Err(error) => failures.push((host, format!("{error:#}"))),
         }
+    }
+    warnings.iter().take(MAX_WARNINGS).for_each(|warning| say(format_args!("warning: {warning}")));
+    if warnings.len() > MAX_WARNINGS {
+        say(format_args!("and {}", count((warnings.len() - MAX_WARNINGS) as u64, "more warning")));
     }
     let unseen = unseen(&failures);
     if traces.is_empty() {
@@ -94,29 +113,25 @@ async fn look_at_all(
     args: &args::Why,
     stall: Nanos,
     bar: &ProgressBar,
-) -> Result<Vec<(String, Result<()>)>> {
+) -> Result<Vec<(String, Result<Seen>)>> {
     let length = Duration::from_nanos(stall);
-    let deadlines =
-        Deadlines { silence: length + SILENCE_BEYOND_STALL, total: 2 * length + TOTAL_BEYOND_TWO_STALLS };
+    let (silence, total) = (length + SILENCE_BEYOND_STALL, 2 * length + TOTAL_BEYOND_TWO_STALLS);
+    let deadlines = Deadlines { silence, total, is_interrupted: Arc::default() };
     // Each host takes several descriptors.
     let (_, most) = getrlimit(Resource::RLIMIT_NOFILE)?;
     setrlimit(Resource::RLIMIT_NOFILE, most, most)?;
-    // Ctrl-C reaches the launchers too. The hosts that have answered by then are still judged.
-    let is_interrupted = Arc::new(AtomicBool::new(false));
-    signal_hook::flag::register_conditional_default(libc::SIGINT, is_interrupted.clone())?;
-    signal_hook::flag::register(libc::SIGINT, is_interrupted.clone())?;
+    // After the first Ctrl-C, the hosts that have answered are still judged.
+    signal_hook::flag::register_conditional_default(libc::SIGINT, deadlines.is_interrupted.clone())?;
+    signal_hook::flag::register(libc::SIGINT, deadlines.is_interrupted.clone())?;
 
     let (turns, mut looks) = (Arc::new(Semaphore::new(args.hosts.fan_out.into())), JoinSet::new());
     for (index, Host { name, command, target }) in hosts.into_iter().enumerate() {
         let script = launchers::script(&remote_arguments(&args.capture, stall, target))?;
         let (trace, bar) = (folder.join(&file_names[index]), bar.clone());
-        let (turns, is_interrupted) = (turns.clone(), is_interrupted.clone());
+        let (turns, deadlines) = (turns.clone(), deadlines.clone());
         looks.spawn(async move {
             let _turn = turns.acquire().await;
-            let outcome = match is_interrupted.load(Ordering::Relaxed) {
-                true => Err(anyhow!("cuspy was interrupted")),
-                false => look(command, &script, &trace, deadlines).await,
-            };
+            let outcome = look(command, &script, &trace, deadlines).await;
             bar.inc(1);
             (index, (name, outcome))
         });

@@ -232,7 +232,10 @@ impl JobWords<'_> {
             let extra = nccl::excess(own, theirs);
             return Advice::new(
                 format!("{who} launched {extra} more than the other ranks, and all wait"),
-                SAME_ORDER,
+                format!(
+                    "see whether only {who} issues that, as on a branch that depends on the rank. If not, the other ranks \
+                     wait for a kernel or a transfer that they launched earlier"
+                ),
             );
         }
         Advice::new(

@@ -70,10 +70,12 @@ pub fn read_title_and_variables(
         .filter_map(|module| memory.word(symbols.environ(module)?));
     let list = lists.find(|&list| list != 0).and_then(|list| memory.up_to(list, 8 * MAX_VARIABLES));
     let entries = list.iter().flat_map(|list| list.as_chunks().0).map(|&word| u64::from_ne_bytes(word));
+    // Scripts often set that variable themselves, and it changes what NCCL counts.
+    let is_wanted = |name: &str| is_launcher_variable(name) || name == "CUDA_LAUNCH_BLOCKING";
     for address in entries.take_while(|&address| address != 0) {
         let bytes = memory.up_to(address, MAX_VARIABLE_BYTES).unwrap_or_default();
         let entry = String::from_utf8_lossy(bytes.split(|&byte| byte == 0).next().unwrap_or_default());
-        if let Some((name, value)) = entry.split_once('=').filter(|(name, _)| is_launcher_variable(name)) {
+        if let Some((name, value)) = entry.split_once('=').filter(|(name, _)| is_wanted(name)) {
             details.variables.entry(name.into()).or_insert(value.into());
         }
     }

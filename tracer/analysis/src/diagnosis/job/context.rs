@@ -148,6 +148,11 @@ impl<'a> JobContext<'a> {
         ended.into_values().collect()
     }
 
+    /// Whether no rank is missing from the job, or from any communicator. The job's size may be unknown.
+    pub fn is_seen_whole(&self) -> bool {
+        self.not_seen.is_empty() && self.tallies.iter().all(|tally| tally.is_complete)
+    }
+
     /// Whether the counts of every member were compared, and no rank of any communicator differs.
     pub fn do_counts_agree(&self) -> bool {
         let counted: BTreeSet<_> = self.tallies.iter().flat_map(Tally::members).collect();

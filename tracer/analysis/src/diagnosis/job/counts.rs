@@ -44,8 +44,13 @@ pub(super) fn tally(members: &[Member], began: Instant) -> Vec<Tally> {
         if sides.windows(2).any(|pair| pair[0].1.rank == pair[1].1.rank || pair[1].1.size != size) {
             continue;
         }
+        // A process that drives several GPUs has got only as far as the last of them.
+        let mut least: BTreeMap<usize, CollectiveCounts> = BTreeMap::new();
+        for (index, side) in &sides {
+            least.entry(*index).and_modify(|it| *it = side.launched.min(*it)).or_insert(side.launched);
+        }
         let mut groups: BTreeMap<_, Vec<_>> = BTreeMap::new();
-        sides.iter().for_each(|(index, side)| groups.entry(side.launched).or_default().push(*index));
+        least.into_iter().for_each(|(index, counts)| groups.entry(counts).or_default().push(index));
         tallies.push(Tally {
             hash,
             groups: groups.into_iter().collect(),
@@ -84,6 +89,12 @@ impl Tally {
             is_complete: self.is_complete,
             tally: Some(position),
         })
+    }
+
+    /// Whether the counts are those of NCCL before 2.26. That adds a graph's replays on some ranks and not on others, and
+    /// the difference outlives the graph.
+    pub(super) fn may_be_skewed(&self) -> bool {
+        self.groups[0].0.by_kind.is_none()
     }
 
     /// Whether the ranks cannot all have launched the same series of collectives, however far each has got.

@@ -8,7 +8,9 @@ use cuspy_format::catalogue::Api;
 use cuspy_format::event::{Ending, Nanos};
 use cuspy_format::rank::Rank;
 use cuspy_format::recording::Blindness;
-use cuspy_format::snapshot::{CommunicatorState, NcclState, Origin, Peer, Stack, StackFrame, WaitOn};
+use cuspy_format::snapshot::{
+    CommunicatorStage, CommunicatorState, NcclState, Origin, Peer, Stack, StackFrame, WaitOn,
+};
 use cuspy_format::{Instant, Pid};
 
 use crate::diagnosis::finding::Reason;
@@ -295,9 +297,10 @@ impl Member {
         matches!(wait.on, WaitOn::Sleep | WaitOn::Signal)
     }
 
-    /// Whether the rank waits to close a communicator.
+    /// Whether the rank waits to close a communicator, and is not known to have given up on it.
     pub(super) fn is_leaving(&self) -> bool {
-        self.wait.as_ref().is_some_and(|wait| wait.is_leaving)
+        let is_aborting = self.read_communicators().iter().any(|it| it.stage == CommunicatorStage::Aborting);
+        self.wait.as_ref().is_some_and(|wait| wait.is_leaving) && !is_aborting
     }
 
     /// Whether the rank is alive, and in no state to finish what it has queued.

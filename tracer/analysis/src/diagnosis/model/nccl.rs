@@ -17,16 +17,29 @@ impl<'a> ProcessContext<'a> {
         self.nccl().map_or(&[], |state| &state.communicators)
     }
 
-    /// When a snapshot last found that more collectives had been launched. If calls are traced, they say more, since
-    /// they show which thread made them.
+    /// When a snapshot last found that more collectives had been launched. The counts do not say by which thread, so they
+    /// are left aside if calls are traced, or if the main thread has never left one call while another thread was awake.
     pub(super) fn last_counted_launch(&self) -> Option<Nanos> {
-        self.process.surroundings.counts_grew.filter(|_| !self.sees_calls).map(|time| time.0)
+        let time = self.process.surroundings.counts_grew.filter(|_| !self.sees_calls)?;
+        let (observed, main) = (&self.process.observed, self.thread(self.main_tid()));
+        let has_stayed = main
+            .and_then(|it| it.history.in_call)
+            .is_some_and(|(_, count)| u64::from(count) + 1 >= observed.count);
+        let may_have_launched = |view: ThreadView| {
+            view.tid() != self.main_tid()
+                && view.has_user_frame()
+                && view.history.asleep_since != Some(observed.first_time)
+        };
+        (!has_stayed || !self.threads().any(may_have_launched)).then_some(time.0)
     }
 
     /// Whether a loop around the thread's wait for the GPU would make NCCL's counts grow.
     pub(super) fn would_counts_show_a_loop(&self, view: ThreadView) -> bool {
         let mut frames = view.stack().into_iter().flat_map(|stack| &stack.frames);
-        !self.communicators().is_empty() && frames.any(|frame| COUNTED_AND_AWAITED.matches(frame))
+        // NCCL counts nothing on a communicator of one rank.
+        let are_counted =
+            !self.communicators().is_empty() && self.communicators().iter().all(|it| it.size > 1);
+        are_counted && frames.any(|frame| COUNTED_AND_AWAITED.matches(frame))
     }
 
     /// How many captured operations keep the process from closing a communicator. NCCL first waits for the work on the

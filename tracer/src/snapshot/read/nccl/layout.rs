@@ -47,7 +47,7 @@ pub struct Layout {
     pub abort_flag: Option<u64>,
     pub destroy_flag: Option<u64>,
     pub finalize_flag: u64,
-    pub captured_plans: Option<u64>,
+    pub captured_plans: u64,
 }
 
 #[derive(Clone, Copy, Debug)]
@@ -118,7 +118,8 @@ impl Code {
             abort_flag,
             destroy_flag: sole("ncclCommDestroy", 4, Usage::Set(1)),
             finalize_flag,
-            captured_plans: only(released.filter(|&offset| is_read_by("commDestroySync", offset))),
+            captured_plans: only(released.filter(|&offset| is_read_by("commDestroySync", offset)))
+                .ok_or("graphs")?,
         })
     }
 
@@ -174,6 +175,8 @@ mod tests {
             ("ncclCommFinalize", vec![access(0x3004, 1, Usage::Set(1))]),
             ("ncclCommSetAsyncError", vec![access(0x2800, 4, Usage::Write)]),
             ("ncclCommGetAsyncError", vec![read(0x2800, 4)]),
+            ("reclaimPlan", vec![access(0x2900, 4, Usage::Write)]),
+            ("commDestroySync", vec![read(0x2900, 4)]),
         ])
     }
 
@@ -182,7 +185,7 @@ mod tests {
         let layout = code().layout().unwrap();
         assert!(matches!(
             layout,
-            Layout { hash: HASH, counts: Counts::ByKind(0x3040), captured_plans: None, .. }
+            Layout { hash: HASH, counts: Counts::ByKind(0x3040), abort_flag: None, .. }
         ));
     }
 

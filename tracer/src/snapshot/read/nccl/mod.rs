@@ -154,7 +154,7 @@ fn communicator(memory: Memory, address: u64, layout: &Layout) -> Option<Communi
             CollectiveCounts::of_kinds(counts?.try_into().ok()?)
         }
     };
-    state.captured = layout.captured_plans.map_or(Some(0), integer).filter(|&it| it.cast_signed() >= 0)?;
+    state.captured = integer(layout.captured_plans).filter(|&it| it.cast_signed() >= 0)?;
 
     let own = result(integer(layout.async_result))?;
     let proxys = result(layout.proxy_result.map_or(Some(0), |(pointer, offset)| behind(pointer, offset)))?;

@@ -17,7 +17,7 @@ pub fn conflict(job: &JobContext) -> Option<JobFinding> {
 /// A rank lacks a collective that the others have launched, and nothing that was counted holds that rank up.
 pub fn uneven(job: &JobContext) -> Option<JobFinding> {
     // A rank that was not seen may be what holds them all up.
-    if !job.not_seen.is_empty() {
+    if !job.is_seen_whole() {
         return None;
     }
     let is_last = |&index: &usize| job.holdups[index].is_none() && job.is_waiting(index);
@@ -36,7 +36,9 @@ pub fn uneven(job: &JobContext) -> Option<JobFinding> {
     let is_same_line = !own.place.is_empty() && own.place == theirs.place;
     // Hosts that were looked at one after another may have been seen in different steps.
     let is_same_time = own.end.since(theirs.end).max(theirs.end.since(own.end)) < own.stall;
-    let is_clear = is_same_line && is_same_time && 2 * odd.len() < job.members.len();
+    // A rank that is ahead may be the only one that nothing holds up, as the first stage of a pipeline is.
+    let is_few_behind = !is_ahead_odd && 2 * odd.len() < job.members.len();
+    let is_clear = is_same_line && is_same_time && is_few_behind && !job.tallies[tally].may_be_skewed();
     let confidence = if is_clear { Confidence::Likely } else { Confidence::Possible };
     let finding =
         stall(job, Cause::RankElsewhere, confidence, JobReason::Uneven { tally, odd: odd.clone(), other });

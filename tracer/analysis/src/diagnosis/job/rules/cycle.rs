@@ -36,9 +36,9 @@ pub fn check(job: &JobContext) -> Option<JobFinding> {
     );
     let finding =
         finding.with(JobEvidence::Cycle(waiting_in.into_iter().map(step).collect())).pointing_at(odd);
-    Some(if tallies.is_empty() {
-        finding
-    } else {
-        finding.confirmed().counted(job, tallies.into_iter().take(2))
-    })
+    let mut finding = if tallies.is_empty() { finding } else { finding.confirmed() };
+    if tallies.iter().any(|&tally| job.tallies[tally].may_be_skewed()) {
+        finding.conclusion.confidence = Confidence::Possible;
+    }
+    Some(finding.counted(job, tallies.into_iter().take(2)))
 }

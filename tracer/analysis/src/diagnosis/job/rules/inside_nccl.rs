@@ -5,24 +5,35 @@ use super::{JobContext, JobEvidence, JobFinding, JobReason, stall};
 use crate::diagnosis::job::Member;
 use crate::diagnosis::{Cause, Confidence, Verdict};
 
-pub fn behind_graphs(job: &JobContext) -> Option<JobFinding> {
-    let held = stalled(job, |member| member.is_held_by_graphs)?;
-    let odd = if held.len() < job.rank_count { held.clone() } else { Vec::new() };
+/// The ranks have finished their work, since NCCL waits for that before it waits for the graphs.
+pub fn destroying_behind_graphs(job: &JobContext) -> Option<JobFinding> {
+    behind_graphs(job, |member| member.is_held_by_graphs && member.is_leaving())
+}
+
+/// An abort is the answer to some other trouble, so this applies only if that was not found.
+pub fn aborting_behind_graphs(job: &JobContext) -> Option<JobFinding> {
+    behind_graphs(job, |member| member.is_held_by_graphs).filter(|_| job.is_seen_whole())
+}
+
+fn behind_graphs(job: &JobContext, is_held: impl Fn(&Member) -> bool) -> Option<JobFinding> {
+    let held = stalled(job, is_held)?;
+    let odd = if held.len() < job.members.len() { held.clone() } else { Vec::new() };
     Some(
         stall(job, Cause::StuckAtExit, Confidence::Likely, JobReason::OwnFinding { members: held })
             .pointing_at(odd),
     )
 }
 
+/// A rank that only waits for a stalled peer can have the same stacks.
 pub fn known_bug(job: &JobContext) -> Option<JobFinding> {
-    let odd = stalled(job, |member| member.known_bug.is_some())?;
+    let odd = stalled(job, |member| member.known_bug.is_some()).filter(|_| job.is_seen_whole())?;
     let reason = JobReason::KnownBug { members: odd.clone(), bug: job.members[odd[0]].known_bug? };
-    Some(stall(job, Cause::CollectiveStuck, Confidence::Likely, reason).pointing_at(odd))
+    Some(stall(job, Cause::CollectiveStuck, Confidence::Possible, reason).pointing_at(odd))
 }
 
 /// An error is most often the echo of a peer's death, so it counts only if every rank was seen.
 pub fn failed(job: &JobContext) -> Option<JobFinding> {
-    let failed = stalled(job, |member| member.nccl_error().is_some()).filter(|_| job.not_seen.is_empty())?;
+    let failed = stalled(job, |member| member.nccl_error().is_some()).filter(|_| job.is_seen_whole())?;
     let reason = JobReason::CommunicatorFailed {
         members: failed.clone(),
         error: job.members[failed[0]].nccl_error()?,

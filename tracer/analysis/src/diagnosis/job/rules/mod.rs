@@ -26,7 +26,7 @@ type Rule = fn(&JobContext) -> Option<JobFinding>;
 const RULES: &[Rule] = &[
     mismatch::check,
     counted::conflict,
-    inside_nccl::behind_graphs,
+    inside_nccl::destroying_behind_graphs,
     dead::check,
     absent::at_exit,
     dead::vanished,
@@ -36,6 +36,7 @@ const RULES: &[Rule] = &[
     absent::slow,
     inside_nccl::failed,
     cycle::check,
+    inside_nccl::aborting_behind_graphs,
     inside_nccl::known_bug,
     agreed::check,
     counted::uneven,

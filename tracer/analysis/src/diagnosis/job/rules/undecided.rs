@@ -35,7 +35,7 @@ pub fn unexplained(job: &JobContext) -> Option<JobFinding> {
         }
         true => {
             let is_on_gpu = job.members.iter().all(|member| member.host_operation().is_none());
-            let reason = if is_on_gpu && job.do_counts_agree() {
+            let reason = if is_on_gpu && job.is_seen_whole() && job.do_counts_agree() {
                 JobReason::CountsAgree
             } else {
                 JobReason::NotCounted
