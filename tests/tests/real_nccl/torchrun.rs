@@ -46,6 +46,12 @@ fn blame_passes_through_a_rank_that_waits_in_another_group() {
 
 #[test]
 #[ignore = "needs PyTorch and NCCL: make test-real"]
+fn ranks_that_poll_in_the_backward_pass_wait_for_the_absent_one() {
+    assert_blames_the_last_rank("polled", "blocked", "rank-absent", &["never arrived at ncclAllReduce #"]);
+}
+
+#[test]
+#[ignore = "needs PyTorch and NCCL: make test-real"]
 fn a_slow_rank_is_no_trouble() {
     assert_blames_the_last_rank("slow", "progressing", "rank-slow", &["ncclAllReduce #11"]);
 }

@@ -18,6 +18,8 @@ const WAITS: &[&str] = &["libcuda.so.1 cuStreamSynchronize", "train.py step"];
 const WAITS_ELSEWHERE: &[&str] = &["libcuda.so.1 cuStreamSynchronize", "train.py log"];
 const SLEEPS: &[&str] = &["libc.so.6 pause", "train.py load"];
 
+const NAPS: &[&str] = &["libc.so.6 nanosleep", "train.py validate"];
+
 /// A rank's main thread, and its NCCL's state.
 type Seen = (&'static [&'static str], Value);
 
@@ -50,6 +52,9 @@ fn watch(ranks: &mut JobScript, seen: impl Fn(u64) -> Seen) {
             let mut main = thread(PID, frames);
             if frames == SLEEPS {
                 main.wait = Some(Wait { on: WaitOn::Signal, ..Wait::default() });
+            } else if frames[0].ends_with("nanosleep") {
+                (main.wait, main.voluntary_switches) =
+                    (Some(Wait { on: WaitOn::Sleep, ..Wait::default() }), now);
             } else {
                 (main.state, main.user_ns) = (State::Running, now);
             }
@@ -258,4 +263,42 @@ fn still_counts_prove_a_barrier_stuck_only_if_it_would_raise_them() {
     ];
     let state = |size| json!({"communicators": [side(7, 0, size, 0, 0)]});
     assert_eq!([2, 1].map(|size| without_probes(|_| (BARRIER, state(size)))), [Blocked, Unknown]);
+}
+
+fn watched_without_probes(seen: impl Fn(u64) -> Seen) -> JobScript {
+    let mut ranks = JobScript::new(4, Origin::Attached);
+    ranks.each(|_, script| script.timeline.header.backend = Backend::None);
+    watch(&mut ranks, seen);
+    ranks
+}
+
+#[test]
+fn a_rank_that_wakes_between_sleeps_is_stuck_only_if_probes_show_no_work() {
+    let seen = |rank| if rank == 2 { (NAPS, world(rank, 5)) } else { absent(rank) };
+    watched(seen).is(Blocked, "rank-absent", &[2], &[]);
+    watched_without_probes(seen).is(Unknown, "rank-absent", &[2], &["wakes between its sleeps"]);
+    watched_without_probes(absent).is(Blocked, "rank-absent", &[2], &[]);
+}
+
+#[test]
+fn ranks_that_wait_in_a_transfer_are_named_and_not_the_one_that_has_gone_on() {
+    const RECEIVES: &[&str] = &["libnccl.so.2 ncclGroupEnd", "train.py exchange"];
+    for (frames, words) in [(RECEIVES, "each send meets a receive"), (WAITS_ELSEWHERE, "a send or a receive")]
+    {
+        let ranks =
+            watched(|rank| if rank == 0 { (WAITS, world(rank, 6)) } else { (frames, world(rank, 5)) });
+        assert_eq!(ranks.is(Blocked, "rank-elsewhere", &[1, 2, 3], &[words]).finding.confidence, Possible);
+    }
+}
+
+#[test]
+fn a_rank_that_stays_out_of_a_split_is_told_to_take_part() {
+    const SPLITS: &[&str] = &["libnccl.so.2 ncclCommSplit", "train.py set_up"];
+    let ranks = watched(|rank| if rank == 3 { (WAITS, world(rank, 6)) } else { (SPLITS, json!({})) });
+    ranks.is(
+        Blocked,
+        "rank-elsewhere",
+        &[3],
+        &["ncclCommSplit was called by ranks 0", "new_group on all ranks"],
+    );
 }

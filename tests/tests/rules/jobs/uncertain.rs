@@ -160,7 +160,7 @@ fn an_absence_is_proven_only_once_snapshots_show_no_work_on_the_host() {
 fn a_rank_that_runs_in_one_place_may_be_computing() {
     let mut ranks = JobScript::training(3);
     ranks.step_without(2).watch(25, |rank| if rank == 2 { &["/app solve"] } else { IN_STEP });
-    ranks.is(Unknown, "rank-absent", &[2], &["solve", "may be computing alone"]);
+    ranks.is(Unknown, "rank-absent", &[2], &["solve", "looks the same as an endless loop"]);
 }
 
 #[test]

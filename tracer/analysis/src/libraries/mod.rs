@@ -15,7 +15,7 @@ use cuspy_format::text::file_name;
 
 pub use gpu::{COMPILER_LIBRARIES, COMPILER_PROGRAMS, MPS_CONTROL_SOCKET, NVIDIA_DEVICES};
 pub use nccl::{KnownBug, NCCL_BUGS, NCCL_SET_UP, NCCL_TEARDOWN};
-pub use torch::{COUNTED_AND_AWAITED, DATA_WORKER_LOOP};
+pub use torch::{COUNTED_AND_AWAITED, DATA_WORKER_LOOP, POLLS_FOR_COLLECTIVE};
 
 const TABLES: [Table; 10] = [
     python::STANDARD_LIBRARY,
@@ -207,6 +207,9 @@ fn duty(stack: &Stack) -> Option<Duty> {
 /// One wait is made of others, as `Queue.get` is of `Condition.wait`. This gives the outermost, going out from the
 /// innermost frame until the code is no longer part of a wait.
 fn wait(stack: &Stack) -> Option<KnownWait> {
+    let is_runtime = |frame: &StackFrame| {
+        frame.origin() == Origin::System || frame.function().is_some_and(|name| name.starts_with("std::"))
+    };
     let mut found: Option<KnownWait> = None;
     for (index, frame) in stack.frames.iter().enumerate() {
         let row = TABLES.iter().flat_map(|table| table.waits).find(|(code, ..)| code.matches(frame));
@@ -219,6 +222,12 @@ fn wait(stack: &Stack) -> Option<KnownWait> {
         match row {
             // A worker's loop also waits to hand its results back.
             Some((_, WaitKind::Task, _)) if found.is_some_and(|inner| inner.kind != WaitKind::Work) => break,
+            // A native pool's thread that is in any other code than the C and C++ libraries' is running a task.
+            Some((Code::Native(_), WaitKind::Task, _))
+                if found.is_none() && !stack.frames[..index].iter().all(is_runtime) =>
+            {
+                break;
+            }
             Some(&(_, kind, label)) => found = Some(KnownWait { kind, label, frame: index }),
             None if is_glue() => {}
             None => break,
@@ -263,6 +272,16 @@ mod tests {
             ["get", "put"].map(|it| format!("/lib/python3.11/multiprocessing/queues.py SimpleQueue.{it}"));
         assert_eq!(label(&[&get, pool]).unwrap().0, WaitKind::Task);
         assert_eq!(label(&[&put, pool]).unwrap().0, WaitKind::Result);
+    }
+
+    #[test]
+    fn a_native_worker_is_parked_only_in_its_queue() {
+        let torch = |function| format!("/site-packages/torch/lib/libtorch_cpu.so {function}");
+        let kind = |inner, outer| label(&["libc.so.6 futex", &torch(inner), &torch(outer)]).map(|it| it.0);
+        let (autograd, pool) = ("torch::autograd::Engine::thread_init", "c10::ThreadPool::main_loop");
+        assert_eq!(kind("torch::autograd::ReadyQueue::pop", autograd), Some(WaitKind::Task));
+        assert_eq!(kind("std::condition_variable::wait", pool), Some(WaitKind::Task));
+        assert_eq!([autograd, pool].map(|outer| kind("at::native::save", outer)), [None, None]);
     }
 
     #[test]

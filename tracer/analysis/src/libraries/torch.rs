@@ -13,6 +13,10 @@ const C10D: &str = "torch/distributed/distributed_c10d.py";
 pub const COUNTED_AND_AWAITED: Code =
     Python(C10D, &["barrier", "all_gather_object", "broadcast_object_list"]);
 
+/// With `TORCH_NCCL_BLOCKING_WAIT`, a thread sleeps here between its queries for a collective on the GPU.
+pub const POLLS_FOR_COLLECTIVE: Code =
+    Native(&["c10d::ProcessGroupNCCL::WorkNCCL::wait", "c10d::nccl2::WorkNCCL::wait"]);
+
 #[rustfmt::skip]
 pub const TORCH: Table = Table {
     threads: &[
@@ -49,6 +53,7 @@ pub const TORCH: Table = Table {
         (Native(&["c10d::FileStore::wait"]), Rendezvous, "a wait for the FileStore"),
         (Native(&["c10d::Work::wait", "c10d::ProcessGroupGloo::RecvWork::wait", "c10d::ProcessGroupGloo::SendWork::wait"]),
             Peers, "Work.wait"),
+        (POLLS_FOR_COLLECTIVE, Peers, "Work.wait"),
     ],
     glue: &[
         Python(C10D, &[]),

@@ -238,15 +238,26 @@ impl JobWords<'_> {
                 ),
             );
         }
+        let call = self.job.members[odd[0]].nccl_call().and_then(|call| call.function.as_deref());
+        let skipped = format!(
+            "see whether {who} skipped a collective, as on a branch that depends on the rank or its data"
+        );
         Advice::new(
             format!(
-                "{who} launched {} fewer than the other ranks, and waits for the GPU too",
-                nccl::excess(theirs, own)
+                "{who} launched {} fewer than the other ranks, and {} {}",
+                nccl::excess(theirs, own),
+                if odd.len() == 1 { "waits" } else { "wait" },
+                call.map_or("for the GPU too".into(), |call| format!("in {call}")),
             ),
-            format!(
-                "see whether {who} has skipped a collective, as on a branch that depends on the rank or its data. If not, \
-                 a kernel or a transfer that the rank launched earlier does not finish"
-            ),
+            match call {
+                Some("ncclGroupEnd" | "ncclSend" | "ncclRecv") => {
+                    "that call waits for a peer to issue the matching operation. See whether each send meets a receive: \
+                     two ranks that both receive first, or both send first, wait for each other"
+                        .into()
+                }
+                Some(_) => skipped,
+                None => format!("{skipped}. If not, a kernel, a send or a receive that was launched earlier does not finish"),
+            },
         )
     }
 
@@ -258,6 +269,24 @@ impl JobWords<'_> {
         };
         let (who, remedy) =
             (self.who(odd.to_vec()), "look for a branch that depends on the rank or its data");
+        let splits = |index: usize| {
+            self.job.members[index]
+                .nccl_call()
+                .is_some_and(|it| it.function.as_deref() == Some("ncclCommSplit"))
+        };
+        let splitting: Vec<_> = (0..self.job.members.len()).filter(|&index| splits(index)).collect();
+        if !splitting.is_empty() && splitting.len() < self.job.members.len() {
+            let others: Vec<_> = (0..self.job.members.len()).filter(|&index| !splits(index)).collect();
+            return Advice::new(
+                format!(
+                    "ncclCommSplit was called by {}, and not by {}",
+                    self.who(splitting),
+                    self.who(others)
+                ),
+                "every rank of a communicator must take part in splitting it, also one that joins no new group. In \
+                 PyTorch, call new_group on all ranks",
+            );
+        }
         let summary = match (operation(true), operation(false)) {
             _ if odd.is_empty() => {
                 "the ranks wait for each other in different operations, with no majority".into()

@@ -76,7 +76,11 @@ impl JobWords<'_> {
             }
             JobEvidence::MayCompute => line(
                 "doubt",
-                "the rank is running, so it may be computing alone; if it is still there when you ask again, it probably loops",
+                "the rank is running, and a long computation looks the same as an endless loop; check its line",
+            ),
+            JobEvidence::MayCallUnseen => line(
+                "doubt",
+                "the rank wakes between its sleeps, and without probes the work that it gives its GPU is not seen",
             ),
             JobEvidence::TooFewSnapshots => {
                 line("doubt", "there are too few snapshots to show whether the rank was working on the host")

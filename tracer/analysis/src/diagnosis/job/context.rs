@@ -215,8 +215,7 @@ impl<'a> JobContext<'a> {
         gaps.sort_by_cached_key(|gap| gap.behind.iter().all(|(index, _)| self.is_waiting(*index)));
         for gap in gaps {
             for member in gap.arrived.iter().map(|it| it.member) {
-                let waits_for_gpu =
-                    self.is_waiting(member) && self.members[member].host_operation().is_none();
+                let waits_for_gpu = self.is_waiting(member) && !self.members[member].waits_on_host;
                 if waits_for_gpu && !self.is_matched(member) {
                     self.awaited[member].push(self.collectives.len());
                 }
@@ -247,7 +246,7 @@ impl<'a> JobContext<'a> {
             }
             // Hosts run ahead of their GPUs, so a rank that is behind may be waiting for an earlier operation.
             let is_free = |&index: &usize| {
-                let is_on_host = self.members[index].host_operation().is_some();
+                let is_on_host = self.members[index].waits_on_host;
                 self.holdups[index].is_none()
                     && (!self.is_waiting(index) || is_on_host || self.is_stuck_alone(index))
             };

@@ -15,10 +15,10 @@ use cuspy_format::{Instant, Pid};
 
 use crate::diagnosis::finding::Reason;
 use crate::diagnosis::model::{
-    Blocker, CallName, CollectiveWait, Outlook, ProcessContext, Progress, ThreadState,
+    Blocker, CallName, CollectiveWait, Outlook, ProcessContext, Progress, ThreadState, ThreadView, WaitClass,
 };
 use crate::diagnosis::{Cause, Conclusion, ExitStatus, ProcessFindings, Verdict};
-use crate::libraries::KnownBug;
+use crate::libraries::{KnownBug, POLLS_FOR_COLLECTIVE};
 use crate::placement::Placement;
 use crate::timeline::{BlindSpot, Communicator, Lane, OperationRef, Process, Wanted};
 
@@ -79,10 +79,14 @@ pub struct Member {
     /// The verdict that applies if the other ranks have done their part.
     pub(super) without_peers: Option<Conclusion>,
     pub(super) wait: Option<CollectiveWait>,
+    /// Whether that wait is on the host for other ranks, and is no poll for work on the GPU.
+    pub(super) waits_on_host: bool,
     /// The progress that the process has made within a stall's length.
     pub(super) progress: Option<Progress>,
     /// Whether the thread that it depends on runs in one place or is starved, and so may only be slow.
     pub(super) may_compute: bool,
+    /// Whether that thread wakes between sleeps, and no probe would show the calls that it makes then.
+    pub(super) may_call_unseen: bool,
     /// Whether that thread waits for a request.
     pub(super) is_listening: bool,
     /// For how long no call is known to have achieved anything.
@@ -177,6 +181,10 @@ impl Member {
         let wanders = wait.as_ref().is_some_and(|wait| wait.polls)
             && view.is_some_and(|view| cx.seen_for(view.history.placed_since()) < cx.stall / 2);
         let outlook = tid.map(|tid| cx.chain(tid).outlook);
+        let naps = |view: ThreadView| {
+            view.wait_class() == WaitClass::Sleeping
+                && view.history.asleep_since.is_none_or(|since| 2 * cx.seen_for(since) < cx.stall)
+        };
         let nccl = process.surroundings.nccl.as_ref();
         // NCCL counts a collective once its launch has returned, or on some ranks in a host function before that.
         let launches_block =
@@ -225,6 +233,9 @@ impl Member {
             without_peers: found.without_peers.as_ref().map(|finding| finding.conclusion),
             progress: progress(cx, &own),
             may_compute: matches!(outlook, Some(Outlook::Spinning | Outlook::Starved)),
+            may_call_unseen: !cx.sees_calls && view.is_some_and(naps),
+            waits_on_host: wait.as_ref().is_some_and(|wait| matches!(wait.call, Blocker::OnHost { .. }))
+                && !stack.is_some_and(|it| it.frames.iter().any(|frame| POLLS_FOR_COLLECTIVE.matches(frame))),
             is_listening: outlook == Some(Outlook::Listening),
             quiet: cx.age(cx.quiet_since()),
             was_watched: process.observed.previous_time >= Some(cx.quiet_since()),

@@ -3,6 +3,7 @@
 use cuspy_format::event::Ending;
 
 use super::{JobContext, JobEvidence, JobFinding, JobReason, Suspect, members_of, stall, suspects};
+use crate::diagnosis::job::Member;
 use crate::diagnosis::{Cause, Confidence, Verdict};
 
 /// The rank is alive, and makes no progress.
@@ -36,14 +37,15 @@ pub fn check(job: &JobContext) -> Option<JobFinding> {
     if lacks_snapshots {
         finding = finding.with(JobEvidence::TooFewSnapshots);
     }
-    if absent
-        .iter()
-        .map(|it| &job.members[it.member])
-        .all(|member| member.may_compute && !member.own.is_trouble())
-    {
+    let may_work = |it: &Member| (it.may_compute || it.may_call_unseen) && !it.own.is_trouble();
+    if absent.iter().all(|suspect| may_work(&job.members[suspect.member])) {
         (finding.conclusion.verdict, finding.conclusion.confidence) =
             (Some(Verdict::Unknown), Confidence::Possible);
-        finding = finding.with(JobEvidence::MayCompute);
+        finding = finding.with(if first.may_compute {
+            JobEvidence::MayCompute
+        } else {
+            JobEvidence::MayCallUnseen
+        });
     } else if first.own.cause == Cause::CannotExit && first.own.state() == Verdict::Failing {
         finding.conclusion.verdict = Some(Verdict::Failing);
     } else if has_own_trouble {

@@ -29,11 +29,11 @@ pub fn uneven(job: &JobContext) -> Option<JobFinding> {
         Some((instance, instance.tally?, Some(behind.collect::<Vec<_>>()).filter(|it| !it.is_empty())?))
     })?;
     let ahead: Vec<_> = instance.arrived.iter().map(|it| it.member).collect();
-    let is_ahead_odd = 2 * behind.len() > job.members.len() && ahead.len() < behind.len();
-    let (odd, other) = if is_ahead_odd { (ahead, behind[0]) } else { (behind, ahead[0]) };
     // Ranks that wait on different lines have rightly got unequally far, whatever holds the job up.
-    let (own, theirs) = (&job.members[odd[0]], &job.members[other]);
+    let (own, theirs) = (&job.members[behind[0]], &job.members[ahead[0]]);
     let is_same_line = !own.place.is_empty() && own.place == theirs.place;
+    let is_ahead_odd = is_same_line && 2 * behind.len() > job.members.len() && ahead.len() < behind.len();
+    let (odd, other) = if is_ahead_odd { (ahead, behind[0]) } else { (behind, ahead[0]) };
     // Hosts that were looked at one after another may have been seen in different steps.
     let is_same_time = own.end.since(theirs.end).max(theirs.end.since(own.end)) < own.stall;
     // A rank that is ahead may be the only one that nothing holds up, as the first stage of a pipeline is.

@@ -188,6 +188,7 @@ pub enum JobEvidence {
     LauncherLacksRanks,
     MayBeLoop,
     MayCompute,
+    MayCallUnseen,
     TooFewSnapshots,
     ClocksUncertain,
 }
