@@ -42,7 +42,7 @@ StrictModes no
 PidFile none
 END
 # Many accounts print something at every login.
-echo 'echo "Welcome to $HOSTNAME"' >"$folder/home/.bashrc"
+echo "echo Welcome to this host" >"$folder/home/.bashrc"
 chown -R 65534:65534 "$folder/home"
 
 (umask 077 && head -c 128 /dev/urandom >$etc/munge/munge.key)
