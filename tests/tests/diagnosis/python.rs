@@ -53,6 +53,10 @@ impl Case {
 /// The verdict and the finding that a report leads with: the job's, or else the first process's.
 fn leading(answer: &Answer) -> (&Value, &Value) {
     let (job, first) = (&answer.json["jobs"][0], &answer.json["processes"][0]);
+    // The processes of a cycle are in the order of their ids, which wrap around. The case's words are Python's.
+    let is_alike = |it: &&Value| it["findings"][0]["cause"] == first["findings"][0]["cause"];
+    let mut alike = answer.json["processes"].as_array().unwrap().iter().take_while(is_alike);
+    let first = alike.find(|it| it["name"] == "python3").unwrap_or(first);
     if job.is_null() { (&first["verdict"], &first["findings"][0]) } else { (&job["verdict"], job) }
 }
 
