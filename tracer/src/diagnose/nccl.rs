@@ -2,7 +2,7 @@
 
 use cuspy_analysis::diagnosis::model::ProcessContext;
 use cuspy_analysis::libraries::KnownBug;
-use cuspy_format::catalogue::{Api, CollectiveKind};
+use cuspy_format::catalogue::Api;
 use serde::Serialize;
 use serde_json::{Map, Value};
 
@@ -68,22 +68,16 @@ pub fn evidence(cx: &ProcessContext) -> Vec<Evidence> {
 
 /// `4 ncclAllGather, 38 ncclAllReduce`, or `42 collectives`.
 pub fn counts(counts: CollectiveCounts) -> String {
-    match kinds(counts.beyond(&CollectiveCounts::of_kinds([0; 5]))) {
-        text if text.is_empty() => count(counts.total, "collective"),
-        text => text,
-    }
+    excess(counts, CollectiveCounts::of_kinds([0; 5]))
 }
 
 /// What `more` has beyond `fewer`.
 pub fn excess(more: CollectiveCounts, fewer: CollectiveCounts) -> String {
-    match kinds(more.beyond(&fewer)) {
+    let kinds = more.beyond(&fewer).map(|(kind, number)| Some(format!("{number} {}", nccl_function(kind))));
+    match list(kinds) {
         text if text.is_empty() => count(more.total.saturating_sub(fewer.total), "collective"),
         text => text,
     }
-}
-
-fn kinds(numbers: impl Iterator<Item = (CollectiveKind, u64)>) -> String {
-    list(numbers.map(|(kind, number)| Some(format!("{number} {}", nccl_function(kind)))))
 }
 
 /// Why a process's counts are unknown.

@@ -269,14 +269,13 @@ impl JobWords<'_> {
         };
         let (who, remedy) =
             (self.who(odd.to_vec()), "look for a branch that depends on the rank or its data");
-        let splits = |index: usize| {
+        let splits = |&index: &usize| {
             self.job.members[index]
                 .nccl_call()
                 .is_some_and(|it| it.function.as_deref() == Some("ncclCommSplit"))
         };
-        let splitting: Vec<_> = (0..self.job.members.len()).filter(|&index| splits(index)).collect();
-        if !splitting.is_empty() && splitting.len() < self.job.members.len() {
-            let others: Vec<_> = (0..self.job.members.len()).filter(|&index| !splits(index)).collect();
+        let (splitting, others): (Vec<_>, Vec<_>) = (0..self.job.members.len()).partition(splits);
+        if !splitting.is_empty() && !others.is_empty() {
             return Advice::new(
                 format!(
                     "ncclCommSplit was called by {}, and not by {}",
