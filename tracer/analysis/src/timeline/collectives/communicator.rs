@@ -114,7 +114,7 @@ impl Checkpointed for Communicator {
     fn restore(saved: Self::Stored) -> Self {
         let stored::Communicator { handle, id, rank, size, order, is_counted, since, lanes, last_lane } =
             saved;
-        Self {
+        let mut restored = Self {
             handle,
             id,
             rank,
@@ -124,6 +124,28 @@ impl Checkpointed for Communicator {
             since,
             lanes: lanes.into_iter().map(|(lane, recent)| (lane, recent.into())).collect(),
             last_lane,
-        }
+        };
+        // Older checkpoints lack the last lane, but show whether the communicator is being set up or torn down.
+        let is_unused = restored.lanes().all(|(lane, _)| lane == Lane::Join);
+        let implied = if is_unused { Lane::Join } else { Lane::Leave };
+        restored.last_lane = last_lane.or((restored.issued(implied) > 0).then_some(implied));
+        restored
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_checkpoint_without_the_last_lane_keeps_a_set_up_or_a_teardown() {
+        let restored = |lanes: &[Lane]| {
+            let mut communicator = Communicator::new(0);
+            lanes.iter().for_each(|&lane| _ = communicator.issue(lane, None));
+            Communicator::restore(stored::Communicator { last_lane: None, ..communicator.save() }).last_lane
+        };
+        assert_eq!(restored(&[Lane::Join]), Some(Lane::Join));
+        assert_eq!(restored(&[Lane::Join, Lane::Collectives]), None);
+        assert_eq!(restored(&[Lane::Join, Lane::Collectives, Lane::Leave]), Some(Lane::Leave));
     }
 }
