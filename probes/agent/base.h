@@ -47,6 +47,8 @@ static struct __attribute__((aligned(PAGE))) process {
 	/* The slot of the one thread that is recording, if that is so: see clock.h. */
 	const struct slot *only_slot;
 	u64 slow_ticks, stack_due[4];
+	/* The sequence of the key that holds a thread's Python state, and in the lowest 16 bits the key's offset. Or 0. */
+	u64 python_key;
 	/* The ids of the contexts that have cells, plus 1. */
 	u64 contexts[MAX_CONTEXTS];
 } process __attribute__((used));

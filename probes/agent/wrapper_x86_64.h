@@ -12,8 +12,7 @@
 #define CONSTANT(name, value) __asm__(".set " #name ", %c0" : : "i"(value))
 #define FIELD(type, name) CONSTANT(type.name, offsetof(struct type, name))
 
-/* Aligned so that it lies in one page, since a busy program evicts it from the TLB between calls. */
-__attribute__((naked, aligned(2048))) void wrapper(void)
+BESIDE_WRAPPER __attribute__((naked, aligned(64))) void wrapper(void)
 {
 	FIELD(frame, arguments); FIELD(frame, result); FIELD(frame, r10); FIELD(frame, r11); FIELD(frame, rbx);
 	FIELD(frame, site); FIELD(frame, self); FIELD(frame, time); FIELD(frame, generation); FIELD(frame, serial);
@@ -60,6 +59,17 @@ __attribute__((naked, aligned(2048))) void wrapper(void)
 		"	mov %ecx, %eax; xor %r10d, %eax\n"
 		"	cmp $BLOCK_WORDS, %eax; jae \\otherwise\n"
 		"	cmp process+process.block_words(%rip), %ecx; jae \\otherwise\n"
+		".endm\n"
+
+		/* As `find_queue`, at a return, with the call's own depth in edx and room for its record up to r10. */
+		".macro find_call\n"
+		"	load %r11, frame.site\n"
+		"	find_queue .Lon_return\n"
+		"	cmp frame.generation(%rsp), %rax; jne .Lon_return\n"
+		"	sub $1, %edx; cmp $MAX_DEPTH, %edx; jae .Lon_return\n"
+		"	cmp %fs:thread.frames(%r10, %rdx, 8), %rsp; jne .Lon_return\n"
+		"	lea RECORD/8(%rcx), %r10\n"
+		"	check_room .Lon_return\n"
 		".endm\n"
 
 		/* `ordered_cycles`, into rdx. The fenced reading lies out of line. */
@@ -147,16 +157,16 @@ __attribute__((naked, aligned(2048))) void wrapper(void)
 		"wrapper_return:\n"
 		"	scratch save\n"
 		"	save %r11, frame.r11\n"
-		"	load %r11, frame.site\n"
-		"	find_queue .Lon_return\n"
-		"	cmp frame.generation(%rsp), %rax; jne .Lon_return\n"
-		"	sub $1, %edx; cmp $MAX_DEPTH, %edx; jae .Lon_return\n"
-		"	cmp %fs:thread.frames(%r10, %rdx, 8), %rsp; jne .Lon_return\n"
-		"	lea RECORD/8(%rcx), %r10\n"
-		"	check_room .Lon_return\n"
-		/* `record_stacks`: an outermost call that gets either kind of stack takes the slow way. */
+		"	find_call\n"
+		/* `record_stacks`: an outermost call takes the slow way if it may get a native stack. */
 		"	cmpb $PYTHON_ALWAYS, site.python(%r11); jne 1f\n"
-		"	test %edx, %edx; jz .Lon_return\n"
+		"	test %edx, %edx; jnz 1f\n"
+		"	cmpl $0, frame.result(%rsp); jne .Lon_return\n"
+		"	testb $IF_SLOW|ALWAYS, site.flags(%r11); jnz .Lon_return\n"
+		"	others save\n"
+		"	mov %r11, %rdi; load %rdx, frame.time; call record_python_stack\n"
+		"	others load\n"
+		"	find_call\n"
 		"1:	read_time return\n"
 		"	cmpb $1, DEPTH(%rsi); jne .Lno_stack\n"
 		"	load %eax, frame.result; test %eax, %eax; jz 1f\n"

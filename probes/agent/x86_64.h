@@ -4,6 +4,9 @@
 /* The most that a function takes on the stack is a cudaEglFrame, of 35 words. */
 enum { PAGE = 4096, REGISTER_WORDS = 6, PASSED_WORDS = 36, JUMP_BYTES = 5, OWN_MACHINE = EM_X86_64 };
 
+/* Where glibc's descriptor of a thread has the first keys of pthread_setspecific. */
+enum { KEYS_OFFSET = 0x310 };
+
 static inline long system_call(long number, long a, long b, long c, long d, long e, long f)
 {
 	register long r10 __asm__("r10") = d, r8 __asm__("r8") = e, r9 __asm__("r9") = f;
@@ -126,13 +129,17 @@ static void copy_saved_registers(u64 *to, const struct frame *frame)
 
 #define HIDDEN __attribute__((visibility("hidden")))
 
+/* A busy program evicts the agent from the caches and the TLB between calls, so all that a launch runs is in one page. */
+#define BESIDE_WRAPPER __attribute__((used, noinline, section(".text.hot")))
+
 HIDDEN void wrapper(void);
 HIDDEN extern const char wrapper_return[];
 
 /* Calls another library's function, and keeps the vector registers that hold arguments and results. */
 HIDDEN long call_foreign(long a, long b, long c, long d, const void *function);
 
-__asm__(".pushsection .text\n"
+__asm__(".pushsection .text.hot, \"ax\"\n"
+	".balign 4096\n"
 	".type call_foreign, @function\n"
 	"call_foreign:\n"
 	"	.cfi_startproc\n"

@@ -275,7 +275,7 @@ impl<'a> Walker<'a> {
                 callee: callee.and_then(|callee| self.function_at(callee)),
             });
         }
-        if pc % PAGE >= PROBE_SLOT {
+        if pc % page_size() >= PROBE_SLOT {
             // The kernel is stepping a function's first instruction, so the return address is where the call left it.
             let address = if HAS_LINK_REGISTER {
                 cursor.registers.get(RETURN_ADDRESS)

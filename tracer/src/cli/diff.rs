@@ -5,8 +5,7 @@ use std::path::Path;
 use anyhow::{Result, bail};
 use cuspy::output::export::Window;
 use cuspy::output::json;
-use cuspy::report::{Diff, Filter, Layout, Run};
-use cuspy_analysis::sums::{Fold, Summary};
+use cuspy::report::{Diff, Filter, Fold, Layout, Run};
 
 use super::input::Traces;
 use super::{args, print, style};
@@ -33,23 +32,12 @@ pub fn run(args: &args::Diff) -> Result<u8> {
 /// The steps are known only at the end, so a run that has a loop is read twice.
 fn read(path: &Path) -> Result<Run> {
     let traces = Traces::open(&[path.into()])?.for_repeated_reading()?;
-    let whole = fold(&traces, traces.narrow(Window::WHOLE)?)?;
+    let sum = |window| traces.fold(Filter { window, ..Filter::default() }).map(Fold::into_sums);
+    let whole = sum(traces.narrow(Window::WHOLE)?)?;
     if whole.processes.is_empty() {
         bail!("{} holds no call, so there is nothing to compare", path.display());
     }
     let steps = whole.profile.loops.first().map(|it| Window { from: it.from.0, to: it.to.0 });
-    let in_steps = steps.map(|window| fold(&traces, window)).transpose()?;
+    let in_steps = steps.map(sum).transpose()?;
     Ok(Run { name: path.display().to_string(), whole, in_steps })
-}
-
-fn fold(traces: &Traces, window: Window) -> Result<Summary> {
-    let mut fold = Fold::new(Filter { window, ..Filter::default() });
-    for trace in traces.iter() {
-        fold.begin_trace(&trace.path.to_string_lossy(), trace.header(), trace.placement);
-        trace.play(None, |timeline, event| {
-            fold.add(timeline, event);
-            Ok(())
-        })?;
-    }
-    Ok(fold.finish())
 }

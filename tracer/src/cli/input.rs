@@ -19,6 +19,7 @@ use cuspy::event::{Ending, Event, FullHeader, Header, Nanos};
 use cuspy::file::{Reader, Skipped, Writer};
 use cuspy::job::{self, Placement};
 use cuspy::output::export::Window;
+use cuspy::report::{Filter, Fold};
 use cuspy::timeline::Timeline;
 use cuspy::units::{bytes, duration};
 
@@ -114,6 +115,19 @@ impl Traces {
             bail!("only the time after {:.3}s was kept. Name a later one", first as f64 / 1e9);
         }
         Ok(Window { from: window.from.max(first), ..window })
+    }
+
+    /// Sums up every trace.
+    pub fn fold(&self, filter: Filter) -> Result<Fold> {
+        let mut fold = Fold::new(filter);
+        for trace in self.iter() {
+            fold.begin_trace(&trace.path.to_string_lossy(), trace.header(), trace.placement);
+            trace.play(None, |timeline, event| {
+                fold.add(timeline, event);
+                Ok(())
+            })?;
+        }
+        Ok(fold)
     }
 
     /// The trace of a command that takes only one.

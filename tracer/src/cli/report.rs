@@ -2,7 +2,7 @@
 
 use anyhow::{Result, bail};
 use cuspy::output::json;
-use cuspy::report::{AnyTable, Filter, Fold, Layout, Profile, Report, Who};
+use cuspy::report::{AnyTable, Filter, Layout, Report, Who};
 use cuspy::units::duration;
 
 use super::input::Traces;
@@ -18,12 +18,12 @@ pub fn run(args: &args::Report) -> Result<u8> {
     };
     let traces = Traces::open(&args.files)?;
     filter.window = traces.narrow(filter.window)?;
-    let (mut report, mut profile) = fold(&traces, &filter)?;
+    let (mut report, mut profile) = traces.fold(filter.clone())?.finish_with_profile();
     // A thread's process is known only after its earlier calls have been read, so the traces are read again.
     if let Some(&(tid, pid)) = report.threads_named.first() {
         say(format_args!("{tid} is a thread, so it stands for its process, {pid}; --tid selects threads"));
         filter.pids.extend(report.threads_named.iter().map(|&(_, pid)| pid));
-        (report, profile) = fold(&traces, &filter)?;
+        (report, profile) = traces.fold(filter.clone())?.finish_with_profile();
     }
     check(&report, &filter)?;
 
@@ -46,18 +46,6 @@ pub fn run(args: &args::Report) -> Result<u8> {
         print(&report.text_with(&profile, &tables, layout))?;
     }
     Ok(0)
-}
-
-fn fold(traces: &Traces, filter: &Filter) -> Result<(Report, Profile)> {
-    let mut fold = Fold::new(filter.clone());
-    for trace in traces.iter() {
-        fold.begin_trace(&trace.path.to_string_lossy(), trace.header(), trace.placement);
-        trace.play(None, |timeline, event| {
-            fold.add(timeline, event);
-            Ok(())
-        })?;
-    }
-    Ok(fold.finish_with_profile())
 }
 
 /// An empty report would look like a program that did nothing, so a filter that matches nothing lists what the traces

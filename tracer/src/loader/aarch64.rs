@@ -13,26 +13,6 @@ pub(super) const PLAIN_LIB: &str = "lib64";
 /// What is wrong with a library for another processor.
 pub(super) const WRONG_CLASS: &str = "is not built for 64-bit Arm";
 
-/// Where drivers and toolkits get installed. A `*` ends a folder's name.
-pub(super) const KNOWN_FOLDERS: &[&str] = &[
-    "/usr/lib/aarch64-linux-gnu",
-    "/usr/lib/aarch64-linux-gnu/nvidia/current",
-    "/usr/lib/aarch64-linux-gnu/nvidia",
-    "/usr/lib/aarch64-linux-gnu/tegra",
-    "/usr/lib64",
-    "/usr/lib64/nvidia",
-    "/usr/lib",
-    "/usr/lib/nvidia*",
-    "/usr/lib/wsl/lib",
-    "/usr/local/nvidia/lib64",
-    "/usr/local/cuda*/lib64",
-    "/usr/local/cuda*/compat",
-    "/opt/cuda/lib64",
-    "/run/opengl-driver/lib",
-    "/run/nvidia/driver/usr/lib/aarch64-linux-gnu",
-    "/.singularity.d/libs",
-];
-
 const MAX_STUB: u64 = 32;
 const MAX_WRAPPER: u64 = 1024;
 const RETURN: u32 = 0xd65f_03c0;

@@ -5,10 +5,31 @@ use std::path::{Path, PathBuf};
 
 use cuspy_symbols::elf::{self, Elf};
 
-use super::arch::{KNOWN_FOLDERS, MULTIARCH_LIB};
+use super::arch::MULTIARCH_LIB;
 use super::view::Object;
 use super::{Flaw, Library, Place, Rejected, Search, Source, View, cache, file_name, library};
 use crate::shortage;
+
+/// Where drivers and toolkits get installed. A `*` ends a folder's name.
+const KNOWN_FOLDERS: &[&str] = &[
+    "/usr/$LIB",
+    "/usr/$LIB/nvidia/current",
+    "/usr/$LIB/nvidia",
+    "/usr/$LIB/tegra",
+    "/usr/lib64",
+    "/usr/lib64/nvidia",
+    "/usr/lib64-nvidia",
+    "/usr/lib",
+    "/usr/lib/nvidia*",
+    "/usr/lib/wsl/lib",
+    "/usr/local/nvidia/lib64",
+    "/usr/local/cuda*/lib64",
+    "/usr/local/cuda*/compat",
+    "/opt/cuda/lib64",
+    "/run/opengl-driver/lib",
+    "/run/nvidia/driver/usr/$LIB",
+    "/.singularity.d/libs",
+];
 
 const MAX_RELATIVES: usize = 8;
 
@@ -180,7 +201,7 @@ impl View {
         }
         folders.sort();
         folders.dedup();
-        for pattern in KNOWN_FOLDERS {
+        for pattern in KNOWN_FOLDERS.iter().map(|pattern| pattern.replace("$LIB", MULTIARCH_LIB)) {
             let Some((start, rest)) = pattern.split_once('*') else {
                 folders.push(pattern.into());
                 continue;

@@ -13,25 +13,6 @@ pub(super) const PLAIN_LIB: &str = "lib64";
 /// What is wrong with a library for another processor.
 pub(super) const WRONG_CLASS: &str = "is not built for 64-bit x86";
 
-/// Where drivers and toolkits get installed. A `*` ends a folder's name.
-pub(super) const KNOWN_FOLDERS: &[&str] = &[
-    "/usr/lib/x86_64-linux-gnu",
-    "/usr/lib/x86_64-linux-gnu/nvidia/current",
-    "/usr/lib64",
-    "/usr/lib64/nvidia",
-    "/usr/lib64-nvidia",
-    "/usr/lib",
-    "/usr/lib/nvidia*",
-    "/usr/lib/wsl/lib",
-    "/usr/local/nvidia/lib64",
-    "/usr/local/cuda*/lib64",
-    "/usr/local/cuda*/compat",
-    "/opt/cuda/lib64",
-    "/run/opengl-driver/lib",
-    "/run/nvidia/driver/usr/lib/x86_64-linux-gnu",
-    "/.singularity.d/libs",
-];
-
 const MAX_STUB: u64 = 32;
 const MAX_WRAPPER: u64 = 1024;
 

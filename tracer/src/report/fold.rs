@@ -62,7 +62,13 @@ impl Fold {
         self.finish_with_profile().0
     }
 
-    /// The same, with the tables that a [`Report`] cannot hold.
+    /// The sums, without the words of a report.
+    #[doc(hidden)]
+    pub fn into_sums(self) -> sums::Summary {
+        self.sums.finish()
+    }
+
+    /// As [`Self::finish`], with the tables that a [`Report`] cannot hold.
     #[doc(hidden)]
     pub fn finish_with_profile(self) -> (Report, Profile) {
         let sums = self.sums.finish();
