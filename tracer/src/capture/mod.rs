@@ -274,6 +274,7 @@ impl Capture {
                 || self.placing.is_some();
             timers.busy = if is_busy { now } else { timers.busy };
             let pause = match self.timeline.header.frugal {
+                _ if timers.closing.is_some() => MILLISECOND,
                 // A recorder that has fallen behind does not pause.
                 _ if is_busy => (TICK / 5).saturating_sub(now - began),
                 true => {

@@ -112,7 +112,8 @@ impl Role {
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(from = "Vec<Option<u64>>", into = "Vec<Option<u64>>")]
 pub struct Args {
-    present: u16,
+    /// A whole word, since a copy that reads more than was just written stalls the processor.
+    present: u64,
     values: [u64; Self::CAPACITY],
 }
 
@@ -144,14 +145,14 @@ impl Args {
             *self.values.get_mut(index)? = value(index)?;
             left &= left - 1;
         }
-        self.present = present;
+        self.present = present.into();
         Some(())
     }
 
     /// A bit for each value that is known.
     #[inline]
     pub fn present(&self) -> u16 {
-        self.present
+        self.present as u16
     }
 
     /// The known values with their positions, in order.
