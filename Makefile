@@ -61,9 +61,10 @@ test-kernels:
 	@scripts/setup.sh build test kernels
 	tests/kernels/run.sh $(KERNELS)
 
+PAGES := 4k 16k
 test-arm64:
 	@scripts/setup.sh build test dist arm64
-	tests/arm64/run.sh
+	tests/arm64/run.sh $(PAGES)
 
 # The bundle is run on a machine with a GPU: see docs/dev/gpu-tests.md.
 test-gpu: build

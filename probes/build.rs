@@ -7,6 +7,7 @@ fn main() {
         println!("cargo::rerun-if-changed={folder}");
     }
     println!("cargo::rerun-if-env-changed=CLANG");
+    println!("cargo::rerun-if-env-changed=CLANG_SYSROOT");
     if let Err(why) = compile() {
         why.lines().for_each(|line| println!("cargo::error={line}"));
     }
@@ -40,12 +41,12 @@ fn compile() -> Result<(), String> {
         "-Wl,-z,now,-z,nodelete,-z,noexecstack,--build-id",
     ];
     clang("nvtx.so", &[&library[..], &["nvtx/nvtx.c", "-Wl,-Bsymbolic,-soname,libcuspy-nvtx.so"]].concat())?;
-    if arch != "x86_64" {
-        return Ok(());
-    }
     // The agent leaves the vector registers to the calls that it wraps.
     let agent = ["agent/agent.c", "-mgeneral-regs-only", "-Wl,-z,initfirst,-soname,libcuspy-agent.so"];
-    clang("agent.so", &[&library[..], &agent].concat())
+    let wrapper = format!("-DWRAPPER_HEADER=\"wrapper_{arch}.h\"");
+    // A build for another processor names the folder that holds that one's C library.
+    let sysroot = format!("--sysroot={}", env::var("CLANG_SYSROOT").unwrap_or_default());
+    clang("agent.so", &[&library[..], &agent, &[&header, &wrapper, &sysroot]].concat())
 }
 
 fn clang(output: &str, arguments: &[&str]) -> Result<(), String> {

@@ -19,4 +19,5 @@ ln -sf "$tools-ld" "target/portable/bin/$triple-ld"
 # elfutils makes errors of the warnings of compilers that are newer than itself.
 exec env PATH="$PWD/target/portable/bin:$PATH" "CC_$name=$tools-gcc" "AR_$name=$tools-ar" "CFLAGS_$name=-w" \
     "CARGO_TARGET_${name^^}_LINKER=$tools-gcc" CARGO_PROFILE_RELEASE_STRIP=symbols \
+    CLANG_SYSROOT="$("$tools-gcc" -print-sysroot)" \
     cargo "$2" --locked --features cuspy/static --target "$triple" --target-dir target/portable "${@:3}"

@@ -22,7 +22,7 @@
 #include <unistd.h>
 
 #include "wire.h"
-#include "x86_64.h"
+#include ARCH_HEADER
 #include "base.h"
 #include "clock.h"
 #include "queue.h"
@@ -34,4 +34,4 @@
 #include "markers.h"
 #include "python.h"
 #include "calls.h"
-#include "wrapper_x86_64.h"
+#include WRAPPER_HEADER

@@ -7,6 +7,23 @@
 #define HOT static inline __attribute__((always_inline))
 #define EXPORTED __attribute__((visibility("default")))
 
+/* These give C's constants to the wrapper's assembly. */
+#define CONSTANT(name, value) __asm__(".set " #name ", %c0" : : "i"(value))
+#define FIELD(type, name) CONSTANT(type.name, offsetof(struct type, name))
+
+#define HIDDEN __attribute__((visibility("hidden")))
+
+/* A busy program evicts the agent from the caches and the TLB between calls, so all that a launch runs is in one page. */
+#define BESIDE_WRAPPER __attribute__((used, noinline, section(".text.hot")))
+
+HIDDEN void wrapper(void);
+HIDDEN extern const char wrapper_return[];
+
+/* Calls another library's function, and keeps the vector registers that hold arguments and results. */
+HIDDEN long call_foreign(long a, long b, long c, long d, const void *function);
+
+_Static_assert(sizeof(struct frame) % 16 == 0, "the stack must stay aligned");
+
 #define LOAD(place) __atomic_load_n(&(place), __ATOMIC_ACQUIRE)
 #define STORE(place, value) __atomic_store_n(&(place), value, __ATOMIC_RELEASE)
 #define ADD(place, value) __atomic_fetch_add(&(place), value, __ATOMIC_ACQ_REL)
@@ -23,17 +40,19 @@
 int __register_atfork(void (*prepare)(void), void (*parent)(void), void (*child)(void), void *library);
 int pthread_key_create(unsigned *key, void (*destructor)(void *));
 int pthread_setspecific(unsigned key, const void *value);
+u64 pthread_self(void);
 extern void *__libc_stack_end;
 #pragma weak __register_atfork
 #pragma weak pthread_key_create
 #pragma weak pthread_setspecific
+#pragma weak pthread_self
 #pragma weak _r_debug
 #pragma weak __libc_stack_end
 
 enum { MAX_DEPTH = 8 };
 
 /* The kernel zeroes this in a child of any kind of fork, which must not write to its parent's queues. */
-static struct __attribute__((aligned(PAGE))) process {
+static struct __attribute__((aligned(LARGEST_PAGE))) process {
 	/* Differs from that of every ancestor, and is 0 while nothing is recorded. */
 	u64 generation;
 	struct region *region;
@@ -47,6 +66,8 @@ static struct __attribute__((aligned(PAGE))) process {
 	/* The slot of the one thread that is recording, if that is so: see clock.h. */
 	const struct slot *only_slot;
 	u64 slow_ticks, stack_due[4];
+	/* How far glibc's descriptor of a thread lies below the thread pointer. */
+	u64 descriptor_distance;
 	/* The sequence of the key that holds a thread's Python state, and in the lowest 16 bits the key's offset. Or 0. */
 	u64 python_key;
 	/* The ids of the contexts that have cells, plus 1. */
@@ -64,6 +85,12 @@ static __thread __attribute__((tls_model("initial-exec"))) struct thread {
 	/* The call on whose behalf the agent is calling the driver. */
 	const struct frame *own_caller;
 } thread __attribute__((used)) = { .generation = -1 };
+
+/* What pthread_self gives. */
+HOT u64 own_descriptor(void)
+{
+	return thread_pointer() - process.descriptor_distance;
+}
 
 /* The compiler may call these. */
 HIDDEN void *memcpy(void *to, const void *from, size_t len)

@@ -99,13 +99,15 @@ static const struct module *next_module(const struct module *module)
 static bool link_template(const struct module *module, u64 code)
 {
 	const struct reference *references = references_of(module);
-	u8 *template = template_of(module);
-	bool reaches = put_distance(NULL, module->code_end, code) &&
-		       put_distance(NULL, module->code_start, code + module->image_bytes);
+	const struct patch *patches = patches_of(module);
+	u8 *template = template_of(module), jump[MAX_JUMP_BYTES];
+	bool reaches = true;
 
 	*(u64 *)template = (u64)wrapper;
+	for (u32 i = 0; i < module->patches; i++)
+		reaches &= make_jump(jump, &patches[i], code + patches[i].stub) != 0;
 	for (u32 i = 0; i < module->references; i++)
-		reaches &= put_distance(template + references[i].at, code + references[i].next, references[i].target);
+		reaches &= put_reference(template + references[i].at, code + references[i].next, references[i].target);
 	return reaches;
 }
 
@@ -123,10 +125,10 @@ static struct image *find_image(const struct module *module)
 /* Tries the kernel's own choice of address, and then hints from the recorder's downwards. Returns an error number. */
 static int add_image(const struct module *module)
 {
-	u64 len = (sizeof(struct image) + module->image_bytes + PAGE - 1) & ~(u64)(PAGE - 1);
+	u64 len = (sizeof(struct image) + module->image_bytes + LARGEST_PAGE - 1) & -LARGEST_PAGE;
 
 	for (u64 below = 0; below < module->free_end && below < 1ul << 31; below = below ? below + below / 2 + PAGE : len) {
-		struct image *image = map(below ? page_of(module->free_end - below) : 0, len, MAP_PRIVATE | MAP_ANONYMOUS, -1);
+		struct image *image = map(below ? (module->free_end - below) & -LARGEST_PAGE : 0, len, MAP_PRIVATE | MAP_ANONYMOUS, -1);
 		long failed = 0;
 
 		if (!image)
@@ -134,6 +136,7 @@ static int add_image(const struct module *module)
 		if (link_template(module, (u64)image->code)) {
 			*image = (struct image){ images, module->bias, module->image_bytes };
 			copy(image->code, template_of(module), module->image_bytes);
+			publish_code(image->code, module->image_bytes);
 			failed = SYS(mprotect, image, len, PROT_READ | PROT_EXEC);
 			if (!failed) {
 				STORE(images, image);
@@ -147,13 +150,20 @@ static int add_image(const struct module *module)
 	return ERANGE;
 }
 
+static bool has_jump(const struct patch *patch, const struct image *image)
+{
+	u8 jump[MAX_JUMP_BYTES];
+
+	return are_equal((const void *)patch->address, jump, make_jump(jump, patch, (u64)image->code + patch->stub));
+}
+
 /* A forked child is offered the patches that it has inherited. */
 static bool is_patched(const struct module *module, const struct image *image)
 {
 	const struct patch *patches = patches_of(module);
 
 	for (u32 i = 0; image && i < module->patches; i++) {
-		if (jump_target((const u8 *)patches[i].address) == (u64)image->code + patches[i].stub)
+		if (has_jump(&patches[i], image))
 			return true;
 	}
 	return false;
@@ -183,11 +193,11 @@ static struct outcome patch_module(const struct module *module, bool may_be_new)
 	if (outcome.error)
 		return outcome;
 	for (u32 i = 0; i < module->patches; i++) {
-		u8 *at = (u8 *)patches[i].address, *stub = image->code + patches[i].stub;
+		u8 *at = (u8 *)patches[i].address;
 
 		if (are_equal(at, patches[i].original, patches[i].len))
-			put_jump(at, stub);
-		else if (jump_target(at) != (u64)stub)
+			publish_code(at, make_jump(at, &patches[i], (u64)image->code + patches[i].stub));
+		else if (!has_jump(&patches[i], image))
 			outcome.changed++;
 	}
 	SYS(mprotect, module->code_start, len, module->protection);

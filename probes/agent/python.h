@@ -84,7 +84,7 @@ static bool record_python_frame(const struct python_layout *layout, const struct
 static COLD void record_new_python_stack(const struct python_layout *layout, u64 at, u64 seed, u64 token, struct slot *slot,
 					 u64 time)
 {
-	struct python_stack_record stack = { token, thread_pointer(), 0, layout->minor };
+	struct python_stack_record stack = { token, own_descriptor(), 0, layout->minor };
 	struct python_frame frame;
 
 	for (; at && stack.frames < MAX_PYTHON_FRAMES; stack.frames++) {
@@ -108,7 +108,7 @@ static bool has_sensible_stack(const struct python_layout *layout, u64 state)
 {
 	u64 at = doubtful_word(state + layout->frame), file = 0;
 
-	if (doubtful_word(state + layout->thread_id) != thread_pointer())
+	if (doubtful_word(state + layout->thread_id) != own_descriptor())
 		return false;
 	if (at && layout->inner_frame != NO_FIELD)
 		at = doubtful_word(at + layout->inner_frame);
@@ -126,7 +126,7 @@ static bool has_sensible_stack(const struct python_layout *layout, u64 state)
 
 HOT const struct specific *specific_at(u64 offset)
 {
-	return (const struct specific *)(thread_pointer() + offset);
+	return (const struct specific *)(own_descriptor() + offset);
 }
 
 /* Asks the interpreter for the thread's state. Once a stack has made sense, it notes which key of pthread_setspecific
@@ -161,7 +161,7 @@ HOT u64 own_python_frame(const struct python_layout *layout)
 		state = specific->value;
 	else
 		state = PyGILState_GetThisThreadState ? ask_for_python_state(layout) : 0;
-	if (!state || python_word(state + layout->thread_id) != thread_pointer())
+	if (!state || python_word(state + layout->thread_id) != own_descriptor())
 		return 0;
 	found = python_word(state + layout->frame);
 	if (!found || !(int)FOREIGN(Py_IsInitialized))

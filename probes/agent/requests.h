@@ -109,11 +109,14 @@ static bool transmit(const struct connection *connection, const void *from, u64 
 	return SYS(sendto, connection->fd, from, len, MSG_NOSIGNAL, NULL, 0) == (long)len;
 }
 
+/* The region keeps this far from the libraries, since the free memory next to them is needed for their images. */
+enum { REGION_DISTANCE = 512 << 20 };
+
 /* Starts recording into the region behind `fd`. Returns an error number. */
 static int join(int fd, u32 pid)
 {
 	long bytes = fd < 0 ? -EMFILE : SYS(lseek, fd, 0, SEEK_END);
-	struct region *region = bytes < 0 ? NULL : map(0, bytes, MAP_SHARED, fd);
+	struct region *region = bytes < 0 ? NULL : map((u64)&process - REGION_DISTANCE, bytes, MAP_SHARED, fd);
 
 	if (!region)
 		return bytes < 0 ? -bytes : ENOMEM;
@@ -129,6 +132,7 @@ static int join(int fd, u32 pid)
 	process.counts_cycles = region->counts_cycles;
 	process.slow_ticks = region->slow_ticks;
 	process.own_pid = SYS(getpid);
+	process.descriptor_distance = thread_pointer() - pthread_self();
 	STORE(process.generation, ++recorder.generation);
 	return 0;
 }

@@ -36,14 +36,16 @@ struct module {
 	u32 protection; /* of that mapping */
 };
 
+enum { MAX_JUMP_BYTES = 19 };
+
 struct patch {
 	u64 address;
 	u32 stub; /* the offset in the image to jump to */
 	u8 len;
-	u8 original[19];
+	u8 original[MAX_JUMP_BYTES];
 };
 
-/* A 32-bit distance in the image, from the end of its instruction to an address in the module. */
+/* A place in the image that refers to an address in the module, and the end of its instruction. */
 struct reference {
 	u64 target;
 	u32 at, next;

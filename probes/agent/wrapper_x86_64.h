@@ -9,9 +9,6 @@
  * Its frame is measured from the stack pointer, which is all that is known of a sleeping thread. */
 #pragma once
 
-#define CONSTANT(name, value) __asm__(".set " #name ", %c0" : : "i"(value))
-#define FIELD(type, name) CONSTANT(type.name, offsetof(struct type, name))
-
 BESIDE_WRAPPER __attribute__((naked, aligned(64))) void wrapper(void)
 {
 	FIELD(frame, arguments); FIELD(frame, result); FIELD(frame, r10); FIELD(frame, r11); FIELD(frame, rbx);

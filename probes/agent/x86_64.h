@@ -2,7 +2,7 @@
 #pragma once
 
 /* The most that a function takes on the stack is a cudaEglFrame, of 35 words. */
-enum { PAGE = 4096, REGISTER_WORDS = 6, PASSED_WORDS = 36, JUMP_BYTES = 5, OWN_MACHINE = EM_X86_64 };
+enum { PAGE = 4096, LARGEST_PAGE = PAGE, REGISTER_WORDS = 6, PASSED_WORDS = 36, OWN_MACHINE = EM_X86_64 };
 
 /* Where glibc's descriptor of a thread has the first keys of pthread_setspecific. */
 enum { KEYS_OFFSET = 0x310 };
@@ -64,29 +64,25 @@ static inline void copy(void *to, const void *from, size_t len)
 	__asm__ volatile("rep movsb" : "+D"(to), "+S"(from), "+c"(len) : : "memory");
 }
 
-/* Stores the distance from `next` to `target` at `at`. False if that is too far. */
-static bool put_distance(u8 *at, u64 next, u64 target)
+/* Makes `at` refer to `target`, by its distance from `next`. False if that is too far. */
+static bool put_reference(u8 *at, u64 next, u64 target)
 {
 	int32_t distance = target - next;
 
-	if (at)
-		__builtin_memcpy(at, &distance, sizeof(distance));
+	__builtin_memcpy(at, &distance, sizeof(distance));
 	return next + distance == target;
 }
 
-static void put_jump(u8 *at, const u8 *target)
+/* Writes the jump that covers the patch's bytes and leads to `target`. Returns its length, or 0 if that is too far. */
+static u32 make_jump(u8 to[MAX_JUMP_BYTES], const struct patch *patch, u64 target)
 {
-	at[0] = 0xe9;
-	put_distance(at + 1, (u64)at + JUMP_BYTES, (u64)target);
+	to[0] = 0xe9;
+	return put_reference(to + 1, patch->address + 5, target) ? 5 : 0;
 }
 
-/* Where the jump at `at` leads, or 0 if there is none. */
-static u64 jump_target(const u8 *at)
+/* The processor notices by itself that code has been written. */
+static void publish_code(const u8 *code, u64 len)
 {
-	int32_t distance;
-
-	__builtin_memcpy(&distance, at + 1, sizeof(distance));
-	return at[0] == 0xe9 ? (u64)at + JUMP_BYTES + distance : 0;
 }
 
 /* The wrapper's frame. Everything that a call needs in order to return is here, and none of it in the thread's state,
@@ -110,8 +106,6 @@ struct frame {
 	u64 caller_words[];
 };
 
-_Static_assert(sizeof(struct frame) % 16 == 0, "the stack must stay aligned");
-
 enum { SAVED_REGISTERS = 8 };
 
 /* The caller's registers, in the order that src/x86_64.rs expects. */
@@ -127,17 +121,7 @@ static void copy_saved_registers(u64 *to, const struct frame *frame)
 	to[7] = frame->r15;
 }
 
-#define HIDDEN __attribute__((visibility("hidden")))
-
-/* A busy program evicts the agent from the caches and the TLB between calls, so all that a launch runs is in one page. */
-#define BESIDE_WRAPPER __attribute__((used, noinline, section(".text.hot")))
-
-HIDDEN void wrapper(void);
-HIDDEN extern const char wrapper_return[];
-
-/* Calls another library's function, and keeps the vector registers that hold arguments and results. */
-HIDDEN long call_foreign(long a, long b, long c, long d, const void *function);
-
+/* `call_foreign` of base.h. */
 __asm__(".pushsection .text.hot, \"ax\"\n"
 	".balign 4096\n"
 	".type call_foreign, @function\n"

@@ -2,14 +2,10 @@
 
 use cuspy_symbols::unwind::Registers;
 
-use crate::AnyBackend;
-
 /// How many arguments travel in registers.
 pub const REGISTER_WORDS: usize = 8;
 
-/// The back ends that have not been ported to this processor.
-pub const UNPORTED: &[AnyBackend] = &[AnyBackend::Ptrace, AnyBackend::InProcess];
-pub const AGENT: &[u8] = &[];
+pub const HAS_PTRACE_BACKEND: bool = false;
 /// A return probe ends in a breakpoint, which no seccomp filter sees.
 pub const RETURN_PROBE_CALL: Option<u32> = None;
 /// Only the ptrace back end asks whether a shadow stack is on.

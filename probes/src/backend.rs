@@ -40,16 +40,16 @@ pub type Started = (Arc<dyn BackendHandle>, Box<dyn RecordStream>);
 
 /// Whether the back end exists for this processor.
 pub fn is_ported(backend: AnyBackend) -> bool {
-    !crate::arch::UNPORTED.contains(&backend)
+    backend != AnyBackend::Ptrace || crate::arch::HAS_PTRACE_BACKEND
 }
 
 /// Starts a back end, which notes in `chosen` how it works on this host.
 pub fn start(backend: AnyBackend, config: &BackendConfig, chosen: &mut Chosen) -> Result<Started, Error> {
     if !is_ported(backend) {
-        let name = if backend == AnyBackend::Ptrace { "ptrace" } else { "in-process" };
-        let cause = format!("the {name} back end has not been ported to {}", cuspy_symbols::host::NAME);
+        let cause = format!("the ptrace back end has not been ported to {}", cuspy_symbols::host::NAME);
         let remedy =
-            "Run cuspy with sudo and `--backend ebpf`. Without root, `cuspy why` still takes snapshots"
+            "Run cuspy with sudo and `--backend ebpf`, or launch the program with `--backend inprocess`. \
+                      Without root, `cuspy why -p` still takes snapshots"
                 .into();
         return Err(Refusal { cause, remedy }.into());
     }

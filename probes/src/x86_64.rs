@@ -2,14 +2,10 @@
 
 use cuspy_symbols::unwind::Registers;
 
-use crate::AnyBackend;
-
 /// How many arguments travel in registers.
 pub const REGISTER_WORDS: usize = 6;
 
-/// The back ends that have not been ported to this processor.
-pub const UNPORTED: &[AnyBackend] = &[];
-pub const AGENT: &[u8] = include_bytes!(concat!(env!("OUT_DIR"), "/agent.so"));
+pub const HAS_PTRACE_BACKEND: bool = true;
 /// From Linux 6.11, a return probe ends in this system call.
 pub const RETURN_PROBE_CALL: Option<u32> = Some(335);
 /// The line of `/proc/PID/status` that says whether a shadow stack is on.

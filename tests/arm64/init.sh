@@ -21,8 +21,10 @@ suite() {
 tests() {
     local status=0
     suite aarch64:: --ignored || status=1
-    suite attach:: calls:: lifecycle:: stacks:: kernel_names:: nccl:: --skip load:: --skip faults:: --skip ::ptrace \
-        --skip ::inprocess || status=1
+    suite attach:: calls:: lifecycle:: stacks:: kernel_names:: nccl:: --skip load:: --skip faults:: --skip ::ptrace || status=1
+    # Those that are left out need a compiler, gdb, the ptrace back end, or x86-64's programs or system calls.
+    suite faults::agent:: faults::unwinding:: --skip ::ebpf --skip ptrace --skip ::programs_that --skip _launcher --skip gdb \
+        --skip second_cuspy --skip sandboxed --skip a_blind_spot || status=1
     (cd /fixtures && /describe.sh /tests/cuspy ./*.cuspy | diff /on-x86_64 -) || status=1
     (cd /tmp && /describe.sh /tests/cuspy aarch64.cuspy >on-aarch64)
     tar -cz -C /tmp aarch64.cuspy on-aarch64 | base64 | sed 's/^/result: /'

@@ -14,6 +14,7 @@
 #   prometheus/                               usr/bin/prometheus, usr/bin/promtool
 #   torch/, tensorflow/                       bin/python, with the packages of frameworks/*.txt
 #   gcc-x86_64/, gcc-aarch64/                 bin/ARCH-conda-linux-gnu-gcc, with glibc 2.28
+#   arm64-16k/                                Debian's kernel for aarch64 with pages of 16 KiB
 #   arm64-root/, arm64-rust/, arm64-cuda/     Debian's kernel and Python, bin/rustc, and NVIDIA's lib/, for aarch64
 #
 # Arguments name the folders to fetch. With none, all are fetched but those for aarch64.
@@ -214,8 +215,9 @@ gcc=({gcc_impl,libgcc-devel,libstdcxx-devel}_linux-ARCH==15.2.0 {binutils,ld}_im
     sysroot_linux-ARCH==2.28 kernel-headers_linux-ARCH==4.18.0 zstd==1.5.7 libzlib==1.3.2)
 fetch gcc-x86_64 compiler "${gcc[@]/ARCH/64}" libgcc==16.2.0
 if [[ $wanted != "  " ]]; then
-    fetch gcc-aarch64 compiler "${gcc[@]/ARCH/aarch64}"
-    fetch arm64-root unpacked_arm64 linux-image-cloud-arm64 busybox-static python3 libstdc++6 util-linux
+    fetch gcc-aarch64 compiler "${gcc[@]/ARCH/aarch64}" gxx_impl_linux-aarch64==15.2.0
+    fetch arm64-root unpacked_arm64 linux-image-cloud-arm64 busybox-static dash coreutils grep python3 libstdc++6 util-linux
+    fetch arm64-16k unpacked_arm64 linux-image-6.12-arm64-16k
     fetch arm64-rust cross_rust rustc-web
     fetch arm64-cuda wheels_arm64 nvidia-cuda-runtime==13.5.76 nvidia-nccl-cu13==2.32.7
 fi

@@ -1,4 +1,4 @@
-/* For scenarios that bring a static runtime of their own, written for x86-64, in order to choose its instructions. */
+/* For scenarios that bring a static runtime of their own, written in assembly, in order to choose its instructions. */
 #pragma once
 
 #define FUNCTION(name, body) \

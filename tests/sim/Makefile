@@ -10,8 +10,9 @@ STRIP ?= strip
 IS_ARM := $(filter aarch64%,$(shell $(CC) -dumpmachine))
 # What makes unwinding hardest among the ways in which each processor's distributions build.
 FRAMES := $(if $(IS_ARM),-mbranch-protection=pac-ret,-fomit-frame-pointer)
-# These are written in x86-64's assembly.
-UNPORTED := $(if $(IS_ARM),awkward_starts own_signals faults/%)
+# These are written in x86-64's assembly, or need a later glibc than the one that aarch64's are built with.
+UNPORTED := $(if $(IS_ARM),awkward_starts own_signals \
+	$(addprefix faults/,children failing_calls.so looping_wait mid_call obstacles overflow pid_reuse workload))
 COMMON_FLAGS := -std=gnu11 -D_GNU_SOURCE -Wall -Wextra -Werror -pthread $(FRAMES) -Iinclude
 # Every internal call keeps its frame, so that stacks run several frames deep inside the libraries.
 LIBRARY_FLAGS := $(COMMON_FLAGS) -O1 -Icommon -fPIC -fvisibility=hidden -fno-inline-functions-called-once

@@ -9,8 +9,9 @@ use std::os::unix::net::UnixListener;
 use std::path::{Path, PathBuf};
 
 use super::wire::Secret;
-use crate::arch::AGENT;
 use crate::{Refusal, libraries};
+
+const AGENT: &[u8] = include_bytes!(concat!(env!("OUT_DIR"), "/agent.so"));
 
 /// The socket's file is removed when this is dropped.
 pub struct Installation {

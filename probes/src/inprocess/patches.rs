@@ -19,6 +19,8 @@ const MAX_NAMED: usize = 3;
 
 /// Room for the images of all the modules that one load brings.
 const FREE_BYTES: u64 = 1 << 20;
+/// A stub must reach the start of its image. This holds thousands of functions.
+const MAX_IMAGE_BYTES: usize = 1_000_000;
 
 /// One module's patches, as they are sent.
 pub struct ModulePatches {
@@ -38,7 +40,7 @@ impl Builder {
     fn add(&mut self, mut site: wire::Site, detour: &Detour, bias: u64) {
         let stub = self.image.len().next_multiple_of(16);
         self.image.resize(stub, 0);
-        self.image.extend(detour::stub(detour.stack_used, STUB_BYTES as i32, stub as i32));
+        self.image.extend(detour::stub(&detour.undo, STUB_BYTES as i32, stub as i32));
         self.image.resize(stub + STUB_BYTES, 0);
         site.image_offset = self.image.len() as u32;
         self.image.extend(site.as_bytes());
@@ -87,6 +89,7 @@ pub fn build(
     let Some(code) = code.filter(|code| code.executable && !code.shared) else {
         return (None, Some("its code is not mapped as the loader maps it".into()));
     };
+    let free_end = free_memory_near(space.mappings(), code.start).unwrap_or(module.range.start);
     let (mut builder, mut left_alone) = (Builder::default(), Vec::new());
     // The agent puts its wrapper's address into the first word.
     builder.image = [&[0], driver.unwrap_or(&[0; DRIVER_FUNCTIONS.len()])].concat().as_bytes().into();
@@ -97,18 +100,22 @@ pub fn build(
         let Some(described) = wire::Site::new(&site.spec, patch, returns, stream, python.is_some()) else {
             continue;
         };
-        let fits = |detour: &Detour| {
+        let detour = patch.detour.as_ref().map_err(|&why| why).and_then(|detour| {
             let end = detour.address + detour.original.len() as u64;
-            sites.get(index + 1).is_none_or(|next| next.address >= end)
-                && [site.address, end - 1].iter().all(|it| code.contains(it.wrapping_add(module.bias)))
-        };
-        match &patch.detour {
-            Ok(detour) if fits(detour) => builder.add(described, detour, module.bias),
-            other if matters(site) => {
-                left_alone
-                    .push((&patch.symbol, other.as_ref().err().copied().unwrap_or(Unpatchable::TooShort)));
+            let fits = sites.get(index + 1).is_none_or(|next| next.address >= end)
+                && [site.address, end - 1].iter().all(|it| code.contains(it.wrapping_add(module.bias)));
+            let reaches =
+                free_end.abs_diff(end.wrapping_add(module.bias)) < detour::reach(detour) - FREE_BYTES;
+            match (fits, reaches && builder.image.len() < MAX_IMAGE_BYTES) {
+                (true, true) => Ok(detour),
+                (true, false) => Err(Unpatchable::OutOfReach),
+                (false, _) => Err(Unpatchable::TooShort),
             }
-            _ => {}
+        });
+        match detour {
+            Ok(detour) => builder.add(described, detour, module.bias),
+            Err(why) if matters(site) => left_alone.push((&patch.symbol, why)),
+            Err(_) => {}
         }
     }
     let complaint = (!left_alone.is_empty()).then(|| {
@@ -122,7 +129,7 @@ pub fn build(
     image.resize(image.len().next_multiple_of(8), 0);
     let header = wire::Module {
         bias: module.bias,
-        free_end: free_memory_near(space.mappings(), code.start).unwrap_or(module.range.start),
+        free_end,
         code_start: code.start,
         code_end: code.end,
         patches: patches.len() as u32,

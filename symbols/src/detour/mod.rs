@@ -3,9 +3,13 @@
 //! The jump goes after the first instruction if that one can be undone. A uprobe of another tool sits on the first
 //! instruction, and would send a thread into the middle of a jump that began there.
 
-mod x86_64;
+#[cfg(all(test, target_arch = "x86_64"))]
+mod aarch64;
+#[cfg_attr(target_arch = "aarch64", path = "aarch64.rs")]
+#[cfg_attr(target_arch = "x86_64", path = "x86_64.rs")]
+mod arch;
 
-pub use x86_64::stub;
+pub use arch::{reach, stub};
 
 use crate::elf::{Elf, Function};
 
@@ -26,6 +30,8 @@ pub enum Unpatchable {
     BranchTarget,
     #[error("one of its first instructions cannot be moved")]
     Immovable,
+    #[error("no memory is free within reach of its jump")]
+    OutOfReach,
     #[error("the loader rewrites the library's code")]
     Relocated,
 }
@@ -35,14 +41,14 @@ pub enum Unpatchable {
 pub struct Code {
     /// The instructions.
     pub bytes: Vec<u8>,
-    /// The distances in them that depend on their address.
+    /// The places in them that depend on an address.
     pub references: Vec<Reference>,
 }
 
-/// A 32-bit distance from the end of an instruction in a [`Code`] to an address in the file.
+/// A place in a [`Code`] that refers to an address in the file: by a 32-bit distance, or on aarch64 by the whole address.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Reference {
-    /// The offset of the distance.
+    /// The offset of the place.
     pub at: usize,
     /// The offset of the instruction's end.
     pub next: usize,
@@ -57,8 +63,8 @@ pub struct Detour {
     pub address: u64,
     /// The bytes that the jump overwrites.
     pub original: Vec<u8>,
-    /// How far the function has lowered the stack pointer by then.
-    pub stack_used: i32,
+    /// Undoes what the function has done by then.
+    pub undo: Vec<u8>,
     /// Does what a call of the whole function did before it was patched.
     pub displaced: Code,
 }
@@ -74,6 +80,6 @@ impl Elf {
             .then(|| self.read_up_to(function.address, function.size + LOOK_AHEAD))
             .flatten()
             .filter(|code| code.len() as u64 >= function.size);
-        x86_64::plan(&code.ok_or(Unpatchable::Undecodable)?, function.size as usize, function.address)
+        arch::plan(&code.ok_or(Unpatchable::Undecodable)?, function.size as usize, function.address)
     }
 }

@@ -6,7 +6,7 @@ use iced_x86::{
 };
 
 use super::{Code, Detour, Reference, Unpatchable};
-use crate::site::x86_64::{is_tail_call, leaves_the_call_unchanged};
+use crate::site::arch::{is_tail_call, leaves_the_call_unchanged};
 
 const JUMP_BYTES: u64 = 5;
 /// Compilers pad up to a multiple of this before the next function.
@@ -15,17 +15,19 @@ const FUNCTION_ALIGNMENT: u64 = 16;
 /// The code that a patched function jumps to, which the function's description must follow at `description` bytes from
 /// its start. It restores the stack pointer of the function's entry, saves r11 16 bytes below that, points r11 at the
 /// description, and jumps through the pointer that lies `pointer` bytes before its start.
-pub fn stub(stack_used: i32, description: i32, pointer: i32) -> Vec<u8> {
-    let mut code = Vec::new();
-    if stack_used != 0 {
-        code.extend([0x48, 0x8d, 0xa4, 0x24].into_iter().chain(stack_used.to_le_bytes())); // lea rsp, [rsp + used]
-    }
+pub fn stub(undo: &[u8], description: i32, pointer: i32) -> Vec<u8> {
+    let mut code = undo.to_vec();
     code.extend([0x4c, 0x89, 0x5c, 0x24, 0xf0]); // mov [rsp - 16], r11
     for (opcode, target) in [(&[0x4c, 0x8d, 0x1d][..], description), (&[0xff, 0x25], -pointer)] {
         code.extend(opcode); // lea r11, [rip + distance]; jmp [rip + distance]
         code.extend((target - (code.len() as i32 + 4)).to_le_bytes());
     }
     code
+}
+
+/// How far from its stub a detour may lie.
+pub fn reach(_: &Detour) -> u64 {
+    2 << 30
 }
 
 struct Function<'a> {
@@ -94,7 +96,13 @@ impl Function<'_> {
         if !ends_the_function(&last) && !last.is_call_near() && !last.is_call_near_indirect() {
             displaced.refer(&[0xe9], last.next_ip());
         }
-        Ok(Detour { address: start, original: self.bytes(start, end).to_vec(), stack_used, displaced })
+        // lea rsp, [rsp + used]
+        let undo = if stack_used == 0 {
+            Vec::new()
+        } else {
+            [[0x48, 0x8d, 0xa4, 0x24], stack_used.to_le_bytes()].concat()
+        };
+        Ok(Detour { address: start, original: self.bytes(start, end).to_vec(), undo, displaced })
     }
 
     fn bytes(&self, from: u64, to: u64) -> &[u8] {
@@ -212,7 +220,8 @@ mod tests {
 
     /// The offset of the jump, the stack used, and the offsets that the displaced code refers to.
     fn summary(code: &[&[u8]]) -> Result<(u64, i32, Vec<u64>), Unpatchable> {
-        let Detour { address, stack_used, displaced, .. } = planned(code, &[0x55; 16])?;
+        let Detour { address, undo, displaced, .. } = planned(code, &[0x55; 16])?;
+        let stack_used = undo.last_chunk().map_or(0, |&used| i32::from_le_bytes(used));
         Ok((address - START, stack_used, displaced.references.iter().map(|it| it.target - START).collect()))
     }
 

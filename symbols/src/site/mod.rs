@@ -4,15 +4,9 @@
 //! times as much in a virtual machine. So a probe moves to an emulated instruction if the result is the same
 //! as at the function's start: one hit per call, with the same arguments, stack pointer and return address.
 
-#[cfg(target_arch = "aarch64")]
-mod aarch64;
-#[cfg_attr(not(target_arch = "x86_64"), expect(dead_code, reason = "only `detour` uses it there"))]
-pub(crate) mod x86_64;
-
-#[cfg(target_arch = "aarch64")]
-use aarch64 as arch;
-#[cfg(target_arch = "x86_64")]
-use x86_64 as arch;
+#[cfg_attr(target_arch = "aarch64", path = "aarch64.rs")]
+#[cfg_attr(target_arch = "x86_64", path = "x86_64.rs")]
+pub(crate) mod arch;
 
 /// The place for a function's entry and return probes.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]

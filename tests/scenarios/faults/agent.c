@@ -1,8 +1,8 @@
 /* agent MODE: checks from the inside that a call comes through a wrapper untouched. It has a static runtime of its own,
  * and exits with 1 if a check fails.
  *
- *   state        errno, floating-point arguments and results, registers that the function leaves alone, and 30 words
- *                of arguments on the stack
+ *   state        errno, floating-point arguments and results, registers that the function leaves alone, and as many
+ *                arguments on the stack as any call has
  *   small-stack  calls, an allocation and a library load on the least stack that a thread can have
  *   coroutines   two stacks take turns inside calls, and one ends at the edge of unreadable memory
  *   neighbour    allocates on a thread, before and after the memory just above that thread's stack is unmapped
@@ -27,42 +27,23 @@
 #include "process.h"
 #include "static_runtime.h"
 
-#define PROLOGUE "push %rbx\n sub $16, %rsp\n add $16, %rsp\n pop %rbx\n"
-
-FUNCTION(cudaStreamQuery, PROLOGUE "xor %eax, %eax\n ret");
-FUNCTION(cudaMalloc, PROLOGUE "movq $4096, (%rdi)\n xor %eax, %eax\n ret");
-FUNCTION(cudaLaunchKernelExC, PROLOGUE "mov $1, %eax\n ret");
-FUNCTION(cudaMemGetInfo, PROLOGUE "xor %eax, %eax\n ret");
-/* Calls its argument. */
-FUNCTION(cudaEventSynchronize, PROLOGUE "push %rbx\n call *%rdi\n pop %rbx\n xor %eax, %eax\n ret");
-/* Adds its two floating-point arguments. */
-FUNCTION(cudaEventQuery, PROLOGUE "addsd %xmm1, %xmm0\n ret");
-/* Gives the 30th word on its stack. */
-FUNCTION(cudaIpcOpenEventHandle, PROLOGUE "mov 240(%rsp), %eax\n ret");
-FUNCTION(cudaEventRecord, "dec %edi\n 1: dec %edi\n jg 1b\n mov %edi, %eax\n ret");
-FUNCTION(cudaEventDestroy, "xor %eax, %eax\n ret");
-FUNCTION(next_function, "mov $1, %eax\n ret");
-
-struct long_argument { long words[30]; };
+#ifdef __aarch64__
+#include "agent_aarch64.h"
+#else
+#include "agent_x86_64.h"
+#endif
 
 /* The same functions with the types that they really have here. */
 double add_numbers(double, double) __asm__("cudaEventQuery");
-int last_word(struct long_argument) __asm__("cudaIpcOpenEventHandle");
 int count_down(int) __asm__("cudaEventRecord");
 
 static void *check_state(void *unused) {
     errno = ENOTTY;
     REQUIRE(add_numbers(1.5, 2.25) == 3.75);
-    EXPECT(last_word((struct long_argument){.words[29] = 29}), 29);
+    EXPECT(last_stack_word(), 29);
     CHECK(cudaMalloc(malloc(8), 1));
     REQUIRE(errno == ENOTTY);
-    long changed;
-    __asm__ volatile("sub $128, %%rsp\n mov $1, %%edi\n mov $2, %%esi\n mov $3, %%edx\n mov $4, %%ecx\n mov $5, %%r8d\n"
-                     "mov $6, %%r9d\n mov $7, %%r10d\n mov $8, %%r11d\n call cudaStreamQuery\n add $128, %%rsp\n"
-                     "lea -36(%%rdi, %%rsi), %%rax\n add %%rdx, %%rax\n add %%rcx, %%rax\n add %%r8, %%rax\n"
-                     "add %%r9, %%rax\n add %%r10, %%rax\n add %%r11, %%rax"
-                     : "=a"(changed)::"rdi", "rsi", "rdx", "rcx", "r8", "r9", "r10", "r11", "memory");
-    REQUIRE(!changed);
+    REQUIRE(keeps_registers());
     return unused;
 }
 
@@ -99,17 +80,18 @@ static void *outlive_neighbour(void *neighbour) {
 }
 
 static void run_beside_neighbour(void) {
-    char *stack = mmap(NULL, 128 * KIB, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+    char *stack = mmap(NULL, 192 * KIB, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
     pthread_attr_t attributes;
     pthread_t thread;
-    CHECK(pthread_attr_init(&attributes) || pthread_attr_setstack(&attributes, stack, 64 * KIB));
-    CHECK(pthread_create(&thread, &attributes, outlive_neighbour, stack + 64 * KIB) || pthread_join(thread, NULL));
+    CHECK(pthread_attr_init(&attributes) || pthread_attr_setstack(&attributes, stack, 128 * KIB));
+    CHECK(pthread_create(&thread, &attributes, outlive_neighbour, stack + 128 * KIB) || pthread_join(thread, NULL));
 }
 
 static void pass_bad_pointers(void) {
-    char *page = mmap(NULL, 8 * KIB, PROT_READ, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
-    CHECK(munmap(page + 4 * KIB, 4 * KIB));
-    void *pointers[] = {NULL, (void *)8, page + 4 * KIB, page + 4 * KIB - 4, (void *)-4, (void *)((uintptr_t)&page + 16 * MIB)};
+    size_t size = getpagesize();
+    char *page = mmap(NULL, 2 * size, PROT_READ, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+    CHECK(munmap(page + size, size));
+    void *pointers[] = {NULL, (void *)8, page + size, page + size - 4, (void *)-4, (void *)((uintptr_t)&page + 16 * MIB)};
     for (size_t i = 0; i < sizeof pointers / sizeof *pointers; i++) {
         EXPECT(cudaLaunchKernelExC(pointers[i], NULL, NULL), 1);
         CHECK(cudaMemGetInfo(pointers[i], pointers[i]));

@@ -8,6 +8,11 @@ use crate::support::*;
 
 const ROOT: Backend = Backend::Ebpf;
 const NOBODY: Backend = Backend::Ptrace;
+/// Programs that hang, and their places.
+const ENDLESS: [(&str, &str); 2] = [
+    ("trouble/endless_work stream", "endless_work.c:"),
+    ("trouble/endless_work.py stream", "endless_work.py:"),
+];
 
 /// Runs `cuspy why --json` with the back end left to it, and gives the first process and all that was printed.
 fn why(run: &Run, words: &[std::ffi::OsString]) -> (Value, String) {
@@ -32,10 +37,7 @@ fn assert_waits_for_the_device((process, said): (Value, String), place: &str) {
 #[test]
 #[ignore = "needs aarch64: make test-arm64"]
 fn a_hung_program_gets_its_verdict_and_its_line_by_late_attach() {
-    for (scenario, place) in [
-        ("trouble/endless_work stream", "endless_work.c:"),
-        ("trouble/endless_work.py stream", "endless_work.py:"),
-    ] {
+    for (scenario, place) in ENDLESS {
         let run = Run::new(ROOT);
         let target = run.target(&mut run.scenario(scenario));
         wait_for_hang(&run);
@@ -47,10 +49,10 @@ fn a_hung_program_gets_its_verdict_and_its_line_by_late_attach() {
 
 #[test]
 #[ignore = "needs aarch64: make test-arm64"]
-fn without_root_a_command_is_judged_by_snapshots_that_reach_through_every_sleep() {
+fn without_root_a_process_is_judged_by_snapshots_that_reach_through_every_sleep() {
     let run = Run::new(NOBODY);
-    let (process, said) =
-        why(&run, &[vec!["--kill".into(), "--".into()], argv("trouble/lock_cycle plain")].concat());
+    let target = run.target(&mut run.scenario("trouble/lock_cycle plain"));
+    let (process, said) = why(&run, &["-p".into(), target.pid().to_string().into()]);
     assert!(said.contains("using snapshots alone") && process["verdict"] == "deadlocked", "{said}");
     let snapshots = run.trace.so_far("snapshot");
     let threads = snapshots.iter().flat_map(|it| it["snapshot"]["threads"].as_array().unwrap());
@@ -61,13 +63,23 @@ fn without_root_a_command_is_judged_by_snapshots_that_reach_through_every_sleep(
 
 #[test]
 #[ignore = "needs aarch64: make test-arm64"]
-fn a_back_end_that_is_not_ported_declines_by_name() {
-    for (backend, name) in [(Backend::Ptrace, "ptrace"), (Backend::InProcess, "in-process")] {
-        let output = Run::new(backend).launch("", "many_calls 1 1").output().unwrap();
-        let said = cli::shown(&output);
-        assert!(said.contains(&format!("the {name} back end has not been ported to aarch64")), "{said}");
-        assert!(!output.status.success(), "{said}");
+fn without_root_a_command_is_traced_in_process_down_to_the_running_kernel() {
+    for (scenario, place) in ENDLESS {
+        let flags = ["--kill", "--device-progress", "--"].map(Into::into);
+        let (process, said) = why(&Run::new(NOBODY), &[&flags[..], &argv(scenario)].concat());
+        assert!(said.contains(" has been running for "), "{said}");
+        assert!(!process["threads"].to_string().contains("libcuspy"), "{said}");
+        assert_waits_for_the_device((process, said), place);
     }
+}
+
+#[test]
+#[ignore = "needs aarch64: make test-arm64"]
+fn the_ptrace_back_end_declines_by_name() {
+    let output = Run::new(Backend::Ptrace).launch("", "many_calls 1 1").output().unwrap();
+    let said = cli::shown(&output);
+    assert!(said.contains("the ptrace back end has not been ported to aarch64"), "{said}");
+    assert!(!output.status.success(), "{said}");
 }
 
 #[test]
@@ -77,13 +89,15 @@ fn nvidia_s_runtime_is_traced_with_its_arguments_and_python_s_line() {
         runtime = CDLL('/cuda/libcudart.so.13')\n\
         runtime.cudaMalloc(byref(c_void_p()), c_size_t(12345))\n";
     const INSUFFICIENT_DRIVER: i32 = 35;
-    let run = Run::new(ROOT);
-    let mut record = run.cuspy("record", "");
-    run.start(record.args(["--", "python3", "-c", SCRIPT]).env_remove("LD_LIBRARY_PATH")).finish();
-    let call = run.trace.calls().into_iter().find(|it| it.symbol == "cudaMalloc").unwrap();
-    assert_eq!((call.args.bytes, call.result), (Some(12345), Some(INSUFFICIENT_DRIVER)));
-    assert!(call.stack.iter().flatten().any(|it| it == "<string>:3 in <module>"), "{call:?}");
-    assert_eq!(cli::why(&run.trace.0).0["processes"][0]["findings"][0]["cause"], "no-driver");
+    for backend in [ROOT, Backend::InProcess] {
+        let run = Run::new(backend);
+        let mut record = run.cuspy("record", "");
+        run.start(record.args(["--", "python3", "-c", SCRIPT]).env_remove("LD_LIBRARY_PATH")).finish();
+        let call = run.trace.calls().into_iter().find(|it| it.symbol == "cudaMalloc").unwrap();
+        assert_eq!((call.args.bytes, call.result), (Some(12345), Some(INSUFFICIENT_DRIVER)));
+        assert!(call.stack.iter().flatten().any(|it| it == "<string>:3 in <module>"), "{call:?}");
+        assert_eq!(cli::why(&run.trace.0).0["processes"][0]["findings"][0]["cause"], "no-driver");
+    }
 }
 
 #[test]
@@ -105,4 +119,21 @@ fn nvidia_s_nccl_gives_its_counts_and_the_absent_rank() {
         communicators.filter_map(|it| Some((it["rank"].as_u64()?, it["by_kind"]["ncclAllReduce"].as_u64()?)));
     let counts = Vec::from_iter(std::collections::BTreeMap::from_iter(counts).into_values());
     assert!(matches!(counts[..], [first, odd, last] if first == last && odd + 1 == first), "{said}");
+}
+
+#[test]
+#[ignore = "needs aarch64: make test-arm64"]
+fn nvidia_s_libraries_are_patched_whole() {
+    const SCRIPT: &str = "from ctypes import *\n\
+        CDLL('/cuda/libnccl-unchanged.so.2').ncclGroupStart()\n\
+        CDLL('/cuda/libcudart.so.13').cudaDeviceSynchronize()\n";
+    let run = Run::new(Backend::InProcess);
+    let mut record = run.cuspy("record", "");
+    run.start(record.args(["--", "python3", "-c", SCRIPT]).env("LD_LIBRARY_PATH", "/cuda")).finish();
+    run.trace.facts().assert_nothing_missed();
+    let symbols: Vec<_> = run.trace.calls().into_iter().map(|it| it.symbol).collect();
+    assert!(
+        ["ncclGroupStart", "cudaDeviceSynchronize"].iter().all(|it| symbols.contains(&it.to_string())),
+        "{symbols:?}"
+    );
 }

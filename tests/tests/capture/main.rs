@@ -43,7 +43,6 @@ mod attach;
 mod calls;
 mod command;
 mod containers;
-#[cfg(target_arch = "x86_64")]
 mod faults;
 mod harm;
 mod kernel_names;
@@ -54,6 +53,6 @@ mod ptrace_helper;
 mod running;
 mod stacks;
 mod stuck;
-#[cfg_attr(not(target_arch = "x86_64"), expect(dead_code, reason = "`faults` uses the rest"))]
+#[cfg_attr(not(target_arch = "x86_64"), allow(dead_code, reason = "`faults::injected` uses the rest"))]
 mod support;
 mod terminal;

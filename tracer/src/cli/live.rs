@@ -352,8 +352,13 @@ fn more_options(args: &args::Capture, purpose: Purpose) -> MoreOptions {
         args::Backend::Ebpf => vec![Ebpf],
         args::Backend::Ptrace => vec![Ptrace],
         args::Backend::Inprocess => vec![InProcess],
-        args::Backend::Auto if !args.command.is_empty() && cuspy_probes::is_ported(InProcess) => {
-            vec![Ebpf, InProcess, Ptrace]
+        args::Backend::Auto if !args.command.is_empty() => {
+            let has_ptrace = cuspy_probes::is_ported(Ptrace);
+            vec![
+                Ebpf,
+                InProcess,
+                if has_ptrace || purpose == Purpose::Record { Ptrace } else { AnyBackend::None },
+            ]
         }
         args::Backend::Auto if purpose == Purpose::Record => vec![Ebpf, Ptrace],
         args::Backend::Auto => vec![Ebpf, AnyBackend::None],

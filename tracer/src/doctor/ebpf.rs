@@ -16,7 +16,7 @@ pub fn check(options: &Options) -> Check {
                     "eBPF cannot be used, so a launched command is traced in-process, and a running one only by ptrace, which is far slower"
                 }
                 false => {
-                    "eBPF cannot be used, and this processor has no other back end, so cuspy takes only snapshots"
+                    "eBPF cannot be used, so a launched command is traced in-process, and of a running one cuspy takes only snapshots"
                 }
             };
             Check::new("ebpf", Status::Note, summary).fix(error.to_string())

@@ -14,7 +14,7 @@ const EBPF_KERNEL: (u32, u32) = (5, 15);
 fn without_ebpf() -> &'static str {
     match cuspy_probes::is_ported(cuspy_probes::AnyBackend::Ptrace) {
         true => "The in-process and ptrace back ends work without it.",
-        false => "Snapshots work without it.",
+        false => "The in-process back end and snapshots work without it.",
     }
 }
 

@@ -133,7 +133,11 @@ fn a_function_that_cannot_be_patched_safely_is_left_alone_and_named() {
     let facts = run.trace.facts();
     assert_eq!((&*outcomes(&run), facts.blind_spots()), ("cudaStreamQuery returned 1", vec!["not-probed"]));
     let detail = facts.of("blind")[0]["detail"].as_str().unwrap();
-    for why in ["cudaEventRecord, as a branch may lead into", "cudaEventDestroy, as it is too short"] {
+    let whys = match cfg!(target_arch = "x86_64") {
+        true => ["cudaEventRecord, as a branch may lead into", "cudaEventDestroy, as it is too short"],
+        false => ["cudaEventRecord, as one of its first", "cudaEventDestroy, as one of its first"],
+    };
+    for why in whys {
         assert!(detail.contains(why), "{detail}");
     }
 }

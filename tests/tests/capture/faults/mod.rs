@@ -3,6 +3,7 @@
 
 mod agent;
 mod children;
+#[cfg(target_arch = "x86_64")]
 mod injected;
 mod kills;
 mod libraries;
