@@ -68,6 +68,8 @@ struct Process {
     read_partly_at: Option<u64>,
     /// Whether its loader has run without being held, since the last reading.
     has_unheld_load: bool,
+    /// Whether it has been given code to map since then. A partial reading would miss the unloading of as much code.
+    has_new_patches: bool,
     /// The libraries that could not be read.
     unreadable: FxHashMap<PathBuf, OpenBlindSpot>,
     /// Whether a file system was stalled when one of those was tried.

@@ -26,7 +26,7 @@ impl<T: Send + 'static> Tracking<T> {
     pub(super) fn scan(&mut self, pid: u32, extent: Extent, since: u64) -> Option<Vec<String>> {
         let (process, began) = (self.processes.get_mut(&pid)?, clock::now_ns());
         // What was loaded while the process could not be read may lie anywhere.
-        let extent = if process.unread.is_some() { Extent::Whole } else { extent };
+        let extent = if process.unread.is_some() || process.has_new_patches { Extent::Whole } else { extent };
         let reading = self.tracker.read(pid, process, extent, since)?;
         let has_missed_loads = std::mem::take(&mut process.has_unheld_load) || process.unread.is_some();
         if has_missed_loads && !self.tracker.backend.probes_survive_reloading() {
@@ -35,8 +35,8 @@ impl<T: Send + 'static> Tracking<T> {
             process.apis = 0;
         }
         if reading.space.latest_reading().end == u64::MAX {
-            (process.read_whole_at, process.read_partly_at, process.awaits_file_system) =
-                (began, None, false);
+            (process.read_whole_at, process.read_partly_at) = (began, None);
+            (process.awaits_file_system, process.has_new_patches) = (false, false);
         } else {
             process.read_partly_at = Some(began);
         }
@@ -170,6 +170,7 @@ impl<T: Send + 'static> Tracker<T> {
         if probes.sites.is_empty() || !process.takes_probes() {
             return false;
         }
+        process.has_new_patches |= self.backend.patches_code();
         let blind = |why, detail| self.events.blind(pid, time, why, detail);
         match self.backend.place(probes) {
             Ok(placement) if plan.api.is_some() => {

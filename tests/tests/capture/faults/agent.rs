@@ -149,7 +149,8 @@ fn a_thousand_threads_take_a_block_each_and_share_the_buffer() {
     let mut cuspy = run.start(&mut run.launch(&format!("{CALLS} --buffer 4MiB"), "faults/agent crowd 1000"));
     cuspy.wait_for_output("ready");
     let shared = status(child(cuspy.pid(), "agent"), "RssShmem");
-    assert!(shared.trim_end_matches(" kB").parse::<u64>().unwrap() <= 4096 + 1000 * 16 + 512, "{shared}");
+    let slack = 128 * cuspy_symbols::host::page_size() / 1024;
+    assert!(shared.trim_end_matches(" kB").parse::<u64>().unwrap() <= 4096 + 1000 * 16 + slack, "{shared}");
     cuspy.signal(Signal::SIGKILL);
     figures(format_args!("1,000 threads share {shared}"));
 }
