@@ -6,8 +6,8 @@ use crate::process::{PID, ProcessScript, asleep};
 
 const HELPER: u32 = PID + 1;
 
-/// The processes in the report, when a child that has loaded the runtime sleeps with these threads.
-fn listed(has_launched: bool, threads: Value) -> Vec<u32> {
+/// A process whose child has loaded the runtime, and sleeps with these threads.
+fn with_helper(has_launched: bool, threads: Value) -> ProcessScript {
     let mut process = ProcessScript::new("launched");
     let runtime =
         json!({"library": {"path": "/lib/libcudart.so.13", "api": "runtime", "probed": 1, "stepped": 0}});
@@ -17,6 +17,10 @@ fn listed(has_launched: bool, threads: Value) -> Vec<u32> {
     if has_launched {
         process.call("cuLaunchKernel");
     }
+    process
+}
+
+fn listed(process: &ProcessScript) -> Vec<u32> {
     let mut pids: Vec<_> = process.judge().processes.iter().map(|process| process.pid).collect();
     pids.sort_unstable();
     pids
@@ -25,8 +29,15 @@ fn listed(has_launched: bool, threads: Value) -> Vec<u32> {
 #[test]
 fn a_helper_that_only_loaded_cuda_is_left_out_beside_a_process_that_uses_it() {
     let helper = asleep(HELPER, &["/app/helper.py main"]);
+    let listed = |has_launched, threads| listed(&with_helper(has_launched, threads));
     assert_eq!(listed(true, json!([helper])), [PID]);
     assert_eq!(listed(false, json!([helper])), [PID, HELPER]);
     // A thread whose stack was not read may be the driver's.
     assert_eq!(listed(true, json!([helper, {"tid": HELPER + 1, "state": "sleeping"}])), [PID, HELPER]);
+}
+
+#[test]
+fn a_process_whose_calls_were_all_lost_is_no_bystander() {
+    let mut process = with_helper(true, json!([asleep(HELPER, &["/app/helper.py main"])]));
+    assert_eq!(listed(process.fact_of(HELPER, json!({"lost": {"count": 9000}}))), [PID, HELPER]);
 }

@@ -73,3 +73,14 @@ fn format_1_loses_no_field() {
         rest = &rest[values.byte_offset()..];
     }
 }
+
+#[test]
+fn a_trace_from_aarch64_gives_its_verdict_and_its_line() {
+    let (report, _) = cuspy_tests::cli::why(&fixture("aarch64.cuspy"));
+    let process = &report["processes"][0];
+    assert_eq!(
+        (&process["verdict"], &process["findings"][0]["cause"]),
+        (&json!("blocked"), &json!("device-work"))
+    );
+    assert!(process["threads"][0]["stack"].to_string().contains("endless_work.py:"), "{process}");
+}

@@ -129,6 +129,7 @@ impl<'a> ProcessContext<'a> {
     pub fn has_only_loaded_cuda(&self) -> bool {
         let is_outside = |view: ThreadView| view.stack().is_some_and(|stack| !passes_through_cuda(stack));
         !self.process.has_used_api
+            && !self.process.has_losses
             && !self.uses_opencl()
             && self.snapshot().is_some()
             && self.threads().all(is_outside)
