@@ -112,13 +112,7 @@ struct frame {
 	u64 x8_to_x15[8], x18;
 	const struct site *site;
 	u64 x19_to_x28[10];
-	struct frame *self; /* while the call is in flight */
-	u64 time, outs[2];
-	u64 generation;
-	u32 serial;
-	/* For a call that gets a marker: its context's cells, by their index and the device's address, and its stream. */
-	u32 context;
-	u64 device_cells, stream;
+	CALL_STATE;
 	u64 x29, return_address;
 	u64 caller_words[];
 };

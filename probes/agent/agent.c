@@ -22,6 +22,7 @@
 #include <unistd.h>
 
 #include "wire.h"
+#include "call_state.h"
 #include ARCH_HEADER
 #include "base.h"
 #include "clock.h"

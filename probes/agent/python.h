@@ -19,7 +19,6 @@ static bool is_layout_proven;
 struct specific {
 	u64 sequence, value;
 };
-enum { FIRST_KEYS = 32 };
 
 HOT u64 python_word(u64 address)
 {
@@ -175,8 +174,6 @@ static BESIDE_WRAPPER void record_python_stack(const struct site *site, struct s
 	u64 innermost = own_python_frame(layout), at = innermost, seed, token;
 	struct python_frame frame;
 	struct record *record;
-	union cursor cursor;
-	enum begun begun;
 
 	if (!innermost)
 		return;
@@ -189,11 +186,8 @@ static BESIDE_WRAPPER void record_python_stack(const struct site *site, struct s
 	token |= 1;
 	if (unlikely(*known_slot(token) != token))
 		return record_new_python_stack(layout, innermost, seed, token, slot, time);
-	do {
-		cursor.word = LOAD(slot->cursor);
-		begun = begin_record(slot, cursor, sizeof(*record) + sizeof(token), cursor.depth, &record);
-	} while (unlikely(begun == INTERRUPTED));
-	if (likely(begun == BEGUN)) {
+	record = begin_aside(slot, sizeof(*record) + sizeof(token));
+	if (likely(record)) {
 		record->body[0] = token;
 		complete(record, time, (union head){ .kind = PYTHON_TOKEN, .bytes = sizeof(*record) + sizeof(token) });
 	}

@@ -118,7 +118,7 @@ HOT void complete(struct record *record, u64 time, union head head)
 }
 
 /* Begins a record that leaves the depth as it is. Null if there is no room. */
-static struct record *begin_aside(struct slot *slot, u32 bytes)
+HOT struct record *begin_aside(struct slot *slot, u32 bytes)
 {
 	for (;;) {
 		union cursor cursor = { LOAD(slot->cursor) };

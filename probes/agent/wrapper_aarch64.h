@@ -7,7 +7,7 @@
 
 BESIDE_WRAPPER __attribute__((naked)) void wrapper(void)
 {
-	FIELD(frame, arguments); FIELD(frame, x18); FIELD(frame, site); FIELD(frame, x19_to_x28); FIELD(frame, x29);
+	FIELD(frame, arguments); FIELD(frame, site); FIELD(frame, x19_to_x28); FIELD(frame, x29);
 	CONSTANT(FRAME, sizeof(struct frame)); CONSTANT(SITE, sizeof(struct site));
 
 	__asm__(".macro pair op, offset, first, second, rest:vararg\n"

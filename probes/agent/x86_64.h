@@ -93,13 +93,7 @@ struct frame {
 	u64 result, r10;
 	u64 rbx, r12, r13, r14, r15;
 	const struct site *site;
-	struct frame *self; /* while the call is in flight */
-	u64 time, outs[2];
-	u64 generation;
-	u32 serial;
-	/* For a call that gets a marker: its context's cells, by their index and the device's address, and its stream. */
-	u32 context;
-	u64 device_cells, stream;
+	CALL_STATE;
 	u64 spare[2];
 	const void *displaced;
 	u64 r11, rbp, return_address;

@@ -100,9 +100,6 @@ __noinline u64 record_python_frame(u64 at, u64 time)
 	return at;
 }
 
-/* Each has a counter and a value. */
-enum { FIRST_KEYS = 32 };
-
 /* CPython keeps each thread's state under one of the first keys of pthread_setspecific, and the state names its thread. */
 __noinline u64 find_python_state(u64 thread_pointer, u64 thread_id_offset)
 {

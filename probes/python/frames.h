@@ -6,6 +6,9 @@
 enum { MAX_PYTHON_FRAMES = 160, MAX_FILE_BYTES = 1024, MAX_NAME_BYTES = 256, MAX_TABLE_BYTES = 65536 };
 enum { NO_FIELD = 255, OBJECT_TYPE = 8, OBJECT_LENGTH = 16, STRING_STATE = 32, BYTES_DATA = 32, FIRST_SHIM_OWNER = 3 };
 
+/* How many keys of pthread_setspecific glibc's descriptor of a thread holds. Each has a counter and a value. */
+enum { FIRST_KEYS = 32 };
+
 /* From 3.14, these bits of a frame's pointer to its code are a tag. */
 enum { CODE_TAG = 3 };
 
@@ -23,7 +26,7 @@ struct python_layout {
 struct python_frame {
 	/* Stands for the code and the place in it. */
 	u64 key;
-	u64 code, file, name, line_table;
+	u64 file, name, line_table;
 	u32 first_line, offset;
 	u8 flags;
 };
@@ -78,7 +81,7 @@ PYTHON_INLINE u64 read_python_frame(const struct python_layout *layout, u64 at, 
 		frame->flags = SHIM;
 		return python_word(at + layout->previous);
 	}
-	frame->code = code = python_word(at + layout->code) & ~(u64)CODE_TAG;
+	code = python_word(at + layout->code) & ~(u64)CODE_TAG;
 	instruction = python_word(at + layout->instruction);
 	frame->flags = layout->minor < 12 && owner ? CALLED_FROM_NATIVE : 0;
 	frame->offset = layout->bytecode == NO_FIELD ? 2 * instruction : instruction - code - layout->bytecode;

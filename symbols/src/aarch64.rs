@@ -71,10 +71,10 @@ impl Value {
 }
 
 #[derive(Clone, Copy)]
-struct Instruction(u32);
+pub struct Instruction(pub u32);
 
 impl Instruction {
-    fn is(self, mask: u32, pattern: u32) -> bool {
+    pub fn is(self, mask: u32, pattern: u32) -> bool {
         self.0 & mask == pattern
     }
 
@@ -82,19 +82,34 @@ impl Instruction {
         u64::from(self.0 >> lowest) & ((1 << count) - 1)
     }
 
-    fn signed(self, lowest: u32, count: u32) -> u64 {
+    pub fn signed(self, lowest: u32, count: u32) -> u64 {
         ((self.bits(lowest, count) << (64 - count)).cast_signed() >> (64 - count)).cast_unsigned()
     }
 
-    fn register(self, lowest: u32) -> usize {
+    pub fn register(self, lowest: u32) -> usize {
         self.bits(lowest, 5) as usize
     }
 
-    /// Where a conditional branch at `pc` leads.
-    fn condition_target(self, pc: u64) -> Option<u64> {
+    /// How many bits the distance of a conditional branch has, from bit 5 on.
+    pub fn condition_bits(self) -> Option<u32> {
         let is_long = self.is(0xff00_0000, 0x5400_0000) || self.is(0x7e00_0000, 0x3400_0000);
-        let bits = if is_long { 19 } else { self.is(0x7e00_0000, 0x3600_0000).then_some(14)? };
-        Some(pc.wrapping_add(self.signed(5, bits) << 2))
+        if is_long { Some(19) } else { self.is(0x7e00_0000, 0x3600_0000).then_some(14) }
+    }
+
+    /// Where a conditional branch at `pc` leads.
+    pub fn condition_target(self, pc: u64) -> Option<u64> {
+        Some(pc.wrapping_add(self.signed(5, self.condition_bits()?) << 2))
+    }
+
+    /// Where a direct jump or call at `pc` leads.
+    pub fn jump_target(self, pc: u64) -> Option<u64> {
+        self.is(0x7c00_0000, 0x1400_0000).then(|| pc.wrapping_add(self.signed(0, 26) << 2))
+    }
+
+    /// The address that `adr` or `adrp` at `pc` gives.
+    pub fn relative_address(self, pc: u64) -> Option<u64> {
+        let (distance, shift) = (self.signed(5, 19) << 2 | self.bits(29, 2), 12 * self.bits(31, 1));
+        self.is(0x1f00_0000, 0x1000_0000).then(|| (pc >> shift << shift).wrapping_add(distance << shift))
     }
 }
 
@@ -117,8 +132,8 @@ impl State {
 
     /// Says whether the next instruction may follow.
     fn step(&mut self, it: Instruction, pc: u64, emit: &mut impl FnMut(Effect)) -> bool {
-        let (target, links) = if it.is(0x7c00_0000, 0x1400_0000) {
-            (Value::of(pc.wrapping_add(it.signed(0, 26) << 2)), it.bits(31, 1) == 1)
+        let (target, links) = if let Some(target) = it.jump_target(pc) {
+            (Value::of(target), it.bits(31, 1) == 1)
         } else if it.is(0xfec0_0000, 0xd600_0000) {
             (self.operand(it.register(5)), it.bits(21, 1) == 1)
         } else if it.is(0xfe00_0000, 0xd600_0000) {
@@ -142,7 +157,9 @@ impl State {
 
     /// What an instruction that is no branch, load or store puts into a general register.
     fn result(&self, it: Instruction, pc: u64) -> Option<Value> {
-        let relative = it.signed(5, 19) << 2 | it.bits(29, 2);
+        if let Some(address) = it.relative_address(pc) {
+            return Some(Value::of(address));
+        }
         let (wide, shift) = (it.bits(5, 16), 16 * it.bits(21, 2));
         let amount = it.bits(10, 12) << (12 * it.bits(22, 1));
         let is_vector = it.is(0x0e00_0000, 0x0e00_0000);
@@ -151,8 +168,6 @@ impl State {
         let only_compares = it.is(0x1fe0_0000, 0x1a40_0000);
         let is_system = it.is(0x1c00_0000, 0x1400_0000) && !it.is(0xfff0_0000, 0xd530_0000);
         Some(match it.0 {
-            _ if it.is(0x9f00_0000, 0x1000_0000) => Value::of(pc.wrapping_add(relative)),
-            _ if it.is(0x9f00_0000, 0x9000_0000) => Value::of((pc & !0xfff).wrapping_add(relative << 12)),
             _ if it.is(0x7f80_0000, 0x5280_0000) => Value::of(wide << shift),
             _ if it.is(0x7f80_0000, 0x7280_0000) => {
                 let held = self.operand(it.register(0)).constant();

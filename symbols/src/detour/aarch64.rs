@@ -4,14 +4,15 @@
 //! branch serves only where those three do not fit. They use x17, which any call may change.
 
 use super::{Code, Detour, Reference, Unpatchable};
+use crate::aarch64::Instruction;
 
 /// The reach of a jump of one instruction.
 const NEAR_REACH: u64 = 128 << 20;
 const FAR_WORDS: usize = 3;
 
-const SP: u32 = 31;
-const SCRATCH: u32 = 17;
-const BRANCH_TO_SCRATCH: u32 = 0xd61f_0000 | SCRATCH << 5;
+const SP: usize = 31;
+const SCRATCH: usize = 17;
+const BRANCH_TO_SCRATCH: u32 = 0xd61f_0000 | (SCRATCH as u32) << 5;
 const ADD_TO_SP: u32 = 0x9100_03ff;
 
 /// The code that a patched function jumps to, which the function's description must follow at `description` bytes from
@@ -21,7 +22,7 @@ pub fn stub(undo: &[u8], description: i32, pointer: i32) -> Vec<u8> {
     let (mut code, at) = (Code { bytes: undo.into(), ..Code::default() }, undo.len() as i32);
     let field = |distance: i32| (distance.cast_unsigned() >> 2 & 0x7ffff) << 5;
     code.push(0x1000_0010 | field(description - at)); // adr x16
-    code.push(0x5800_0000 | field(-pointer - at - 4) | SCRATCH); // ldr x17
+    code.push(0x5800_0000 | field(-pointer - at - 4) | SCRATCH as u32); // ldr x17
     code.push(BRANCH_TO_SCRATCH);
     code.bytes
 }
@@ -31,38 +32,10 @@ pub fn reach(detour: &Detour) -> u64 {
     if detour.original.len() == 4 { NEAR_REACH } else { 4 << 30 }
 }
 
-#[derive(Clone, Copy)]
-struct Instruction {
-    word: u32,
-    address: u64,
-}
-
 impl Instruction {
-    fn is(self, mask: u32, pattern: u32) -> bool {
-        self.word & mask == pattern
-    }
-
-    fn register(self, lowest: u32) -> u32 {
-        self.word >> lowest & 31
-    }
-
-    fn signed(self, lowest: u32, count: u32) -> i64 {
-        i64::from((self.word << (32 - count - lowest)).cast_signed() >> (32 - count))
-    }
-
-    /// How many bits the distance of a conditional branch has, from bit 5 on.
-    fn condition_bits(self) -> Option<u32> {
-        let is_long = self.is(0xff00_0000, 0x5400_0000) || self.is(0x7e00_0000, 0x3400_0000);
-        if is_long { Some(19) } else { self.is(0x7e00_0000, 0x3600_0000).then_some(14) }
-    }
-
-    /// Where a direct branch or call leads.
-    fn target(self) -> Option<u64> {
-        let words = match self.condition_bits() {
-            Some(bits) => self.signed(5, bits),
-            None => self.is(0x7c00_0000, 0x1400_0000).then(|| self.signed(0, 26))?,
-        };
-        Some(self.address.wrapping_add_signed(4 * words))
+    /// Where a direct branch or call at `pc` leads.
+    fn target(self, pc: u64) -> Option<u64> {
+        self.condition_target(pc).or(self.jump_target(pc))
     }
 
     fn is_indirect(self) -> bool {
@@ -95,40 +68,36 @@ impl Instruction {
     /// What has to run before it can run a second time, if anything can do that.
     fn undoing(self) -> Option<Vec<u32>> {
         let raise = |bytes: i64| (bytes > 0).then(|| vec![ADD_TO_SP | (bytes as u32) << 10]);
-        match self.word {
+        match self.0 {
             // paciasp and pacibsp, by autiasp and autibsp.
-            0xd503_233f | 0xd503_237f => Some(vec![self.word | 0x80]),
+            0xd503_233f | 0xd503_237f => Some(vec![self.0 | 0x80]),
             // nop and bti.
-            _ if self.word == 0xd503_201f || self.is(0xffff_ff3f, 0xd503_241f) => Some(Vec::new()),
+            _ if self.0 == 0xd503_201f || self.is(0xffff_ff3f, 0xd503_241f) => Some(Vec::new()),
             // sub from sp, and a push of two registers or of one.
-            _ if self.is(0xff80_03ff, 0xd100_03ff) => Some(vec![self.word & !0x4000_0000]),
-            _ if self.is(0xffc0_03e0, 0xa980_03e0) => raise(-8 * self.signed(15, 7)),
-            _ if self.is(0xffe0_0fe0, 0xf800_0fe0) => raise(-self.signed(12, 9)),
+            _ if self.is(0xff80_03ff, 0xd100_03ff) => Some(vec![self.0 & !0x4000_0000]),
+            _ if self.is(0xffc0_03e0, 0xa980_03e0) => raise(-8 * self.signed(15, 7).cast_signed()),
+            _ if self.is(0xffe0_0fe0, 0xf800_0fe0) => raise(-self.signed(12, 9).cast_signed()),
             _ => None,
         }
     }
 
-    /// Appends what does the same from another address.
-    fn relocate(self, to: &mut Code) -> Result<(), Unpatchable> {
+    /// Appends what does the same as it does at `pc`.
+    fn relocate(self, pc: u64, to: &mut Code) -> Result<(), Unpatchable> {
         let is_literal_load = self.is(0x3b00_0000, 0x1800_0000);
         let is_exclusive = self.is(0x3f80_0000, 0x0800_0000);
         if self.is_call() || self.may_write_scratch() || is_literal_load || is_exclusive {
             return Err(Unpatchable::Immovable);
         }
-        if let Some(target) = self.target() {
+        if let Some(target) = self.target(pc) {
             if let Some(bits) = self.condition_bits() {
-                to.push(self.word & !(((1 << bits) - 1) << 5) | 2 << 5); // if so, skip the next instruction
+                to.push(self.0 & !(((1 << bits) - 1) << 5) | 2 << 5); // if so, skip the next instruction
                 to.push(0x1400_0005); // skip the jump
             }
             to.jump(target);
-        } else if self.is(0x1f00_0000, 0x1000_0000) {
-            // adr, or with the highest bit adrp.
-            let (distance, shift) =
-                (self.signed(5, 19) << 2 | i64::from(self.word >> 29 & 3), 12 * (self.word >> 31));
-            let target = (self.address >> shift << shift).wrapping_add_signed(distance << shift);
-            to.load(self.register(0), 0x1400_0003, target);
+        } else if let Some(address) = self.relative_address(pc) {
+            to.load(self.register(0), 0x1400_0003, address);
         } else {
-            to.push(self.word);
+            to.push(self.0);
         }
         Ok(())
     }
@@ -140,8 +109,8 @@ impl Code {
     }
 
     /// Appends a load of the address `target` into `register`, a `branch`, and the address itself.
-    fn load(&mut self, register: u32, branch: u32, target: u64) {
-        self.push(0x5800_0040 | register);
+    fn load(&mut self, register: usize, branch: u32, target: u64) {
+        self.push(0x5800_0040 | register as u32);
         self.push(branch);
         let at = self.bytes.len();
         self.bytes.extend([0; 8]);
@@ -155,40 +124,49 @@ impl Code {
 
 /// `size` is 0 if it is not known, as for a PLT stub.
 pub(super) fn plan(code: &[u8], size: usize, address: u64) -> Result<Detour, Unpatchable> {
-    let end = address.checked_add(code.len() as u64).filter(|_| address.is_multiple_of(4));
-    let addresses = (address..end.ok_or(Unpatchable::Undecodable)?).step_by(4);
-    let words = code.as_chunks().0.iter().take((size / 4).max(1)).map(|&word| u32::from_le_bytes(word));
-    let body: Vec<_> = words.zip(addresses).map(|(word, address)| Instruction { word, address }).collect();
+    address
+        .checked_add(code.len() as u64)
+        .filter(|_| address.is_multiple_of(4))
+        .ok_or(Unpatchable::Undecodable)?;
+    let words = code.as_chunks().0.iter().take((size / 4).max(1));
+    let body: Vec<_> = words.map(|&word| Instruction(u32::from_le_bytes(word))).collect();
     let undoing = body.first().ok_or(Unpatchable::Undecodable)?.undoing();
-    let after_first = undoing.and_then(|undo| detour(&body, 1..1 + FAR_WORDS, &undo).ok());
-    after_first.map_or_else(|| detour(&body, 0..FAR_WORDS, &[]).or_else(|_| detour(&body, 0..1, &[])), Ok)
+    let after_first = undoing.and_then(|undo| detour(&body, address, 1..1 + FAR_WORDS, &undo).ok());
+    after_first.map_or_else(
+        || detour(&body, address, 0..FAR_WORDS, &[]).or_else(|_| detour(&body, address, 0..1, &[])),
+        Ok,
+    )
 }
 
 /// The detour whose jump overwrites the instructions at `covered`.
 fn detour(
     body: &[Instruction],
+    address: u64,
     covered: std::ops::Range<usize>,
     undo: &[u32],
 ) -> Result<Detour, Unpatchable> {
     let moved = body.get(..covered.end).ok_or(Unpatchable::TooShort)?;
-    let (first, last) = (moved[0], moved[moved.len() - 1]);
-    let hidden = first.address + 1..=last.address;
+    let pc = |index: usize| address + 4 * index as u64;
+    let hidden = address + 1..=pc(moved.len() - 1);
     // A jump table's targets expect the frame to be set up, so none of them comes before an instruction that builds it.
     let is_in_prologue = || {
         let goes_on = |it: &&Instruction| !it.is_indirect() && !it.is(0x7c00_0000, 0x1400_0000);
         body[moved.len() - 1..].iter().take_while(goes_on).any(|it| it.builds_frame())
     };
-    if body.iter().any(|it| it.target().is_some_and(|target| hidden.contains(&target)))
+    if body
+        .iter()
+        .enumerate()
+        .any(|(index, it)| it.target(pc(index)).is_some_and(|target| hidden.contains(&target)))
         || moved.len() > 1 && body.iter().any(|it| it.may_use_jump_table()) && !is_in_prologue()
     {
         return Err(Unpatchable::BranchTarget);
     }
     let mut displaced = Code::default();
-    moved.iter().try_for_each(|instruction| instruction.relocate(&mut displaced))?;
-    displaced.jump(last.address + 4);
+    moved.iter().enumerate().try_for_each(|(index, it)| it.relocate(pc(index), &mut displaced))?;
+    displaced.jump(pc(moved.len()));
     Ok(Detour {
-        address: moved[covered.start].address,
-        original: moved[covered].iter().flat_map(|it| it.word.to_le_bytes()).collect(),
+        address: pc(covered.start),
+        original: moved[covered].iter().flat_map(|it| it.0.to_le_bytes()).collect(),
         undo: undo.iter().flat_map(|word| word.to_le_bytes()).collect(),
         displaced,
     })
