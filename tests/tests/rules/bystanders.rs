@@ -6,12 +6,14 @@ use crate::process::{PID, ProcessScript, asleep};
 
 const HELPER: u32 = PID + 1;
 
+fn runtime() -> Value {
+    json!({"library": {"path": "/lib/libcudart.so.13", "api": "runtime", "probed": 1, "stepped": 0}})
+}
+
 /// A process whose child has loaded the runtime, and sleeps with these threads.
 fn with_helper(has_launched: bool, threads: Value) -> ProcessScript {
     let mut process = ProcessScript::new("launched");
-    let runtime =
-        json!({"library": {"path": "/lib/libcudart.so.13", "api": "runtime", "probed": 1, "stepped": 0}});
-    process.fork(HELPER).fact_of(HELPER, json!("execed")).fact_of(HELPER, runtime);
+    process.fork(HELPER).fact_of(HELPER, json!("execed")).fact_of(HELPER, runtime());
     let main = json!({"threads": [asleep(PID, &["/app/serve.py main"])]});
     process.watch_all(25, &[(PID, main), (HELPER, json!({"threads": threads}))]);
     if has_launched {
@@ -37,7 +39,24 @@ fn a_helper_that_only_loaded_cuda_is_left_out_beside_a_process_that_uses_it() {
 }
 
 #[test]
-fn a_process_whose_calls_were_all_lost_is_no_bystander() {
+fn a_process_whose_calls_were_all_lost_is_listed_while_it_runs_and_after_it_ends() {
+    let (lost, exited) = (json!({"lost": {"count": 9000}}), json!({"exited": {"status": 0}}));
     let mut process = with_helper(true, json!([asleep(HELPER, &["/app/helper.py main"])]));
-    assert_eq!(listed(process.fact_of(HELPER, json!({"lost": {"count": 9000}}))), [PID, HELPER]);
+    assert_eq!(listed(process.fact_of(HELPER, lost.clone())), [PID, HELPER]);
+    assert_eq!(listed(process.fact_of(HELPER, exited.clone())), [PID, HELPER]);
+
+    // A forked worker has its parent's libraries, and a shell has none.
+    let (worker, shell) = (HELPER + 1, HELPER + 2);
+    process.fork(worker).fact_of(worker, runtime()).fork(shell);
+    for pid in [worker, shell] {
+        process.fact_of(pid, lost.clone()).fact_of(pid, exited.clone());
+    }
+    assert_eq!(listed(&process), [PID, HELPER, worker]);
+}
+
+#[test]
+fn a_helper_that_has_ended_is_not_listed_for_losses_that_are_not_known_to_be_its_own() {
+    let mut process = with_helper(true, json!([asleep(HELPER, &["/app/helper.py main"])]));
+    process.fact_of(0, json!({"lost": {"count": 1}})).fact_of(HELPER, json!({"exited": {"status": 0}}));
+    assert_eq!(listed(&process), [PID]);
 }

@@ -312,7 +312,7 @@ impl Timeline {
         }
         // A rank may fail before its first call, and a rank's wrappers and helpers have not loaded CUDA.
         let is_failed_rank = process.rank().is_some() && process.has_api() && process.has_failed();
-        if !process.has_called && process.failed_loads.is_empty() && !is_failed_rank {
+        if !process.may_have_called() && process.failed_loads.is_empty() && !is_failed_rank {
             self.processes.swap_remove(&pid);
             return;
         }

@@ -176,6 +176,16 @@ impl Process {
         self.opencl.is_used || self.libraries.iter().any(|library| library.api != Api::OpenCl)
     }
 
+    /// Whether it has loaded one of the APIs, and events of its own threads were lost. Those may be all of its calls.
+    pub(crate) fn has_lost_calls(&self) -> bool {
+        self.has_losses && self.has_api() && self.blind_spots.iter().any(|spot| spot.lost > 0)
+    }
+
+    /// Whether it has made a call, which was either seen or lost.
+    pub(crate) fn may_have_called(&self) -> bool {
+        self.has_called || self.has_lost_calls()
+    }
+
     /// The set-up or teardown of a communicator that `poll` waits for.
     pub fn polled_operation(&self, poll: &Poll, dictionary: &Dictionary) -> Option<OperationRef> {
         self.collectives.in_progress(dictionary.function(poll.function).arg(&poll.args, Role::Communicator)?)

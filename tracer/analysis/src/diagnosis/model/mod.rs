@@ -120,6 +120,7 @@ impl<'a> ProcessContext<'a> {
         // A library that cannot be opened any more still shows in the memory map.
         let has_library = self.process.has_api() || self.mapped_apis().any(Api::is_cuda);
         self.process.has_used_api
+            || self.process.has_lost_calls()
             || has_library && (!self.is_fork() || has_driver_thread())
             || self.uses_opencl()
     }

@@ -78,7 +78,7 @@ fn grace(cx: &ProcessContext) -> Nanos {
 
 fn holds_inherited_files(cx: &ProcessContext) -> bool {
     let has_files = cx.snapshot().is_some_and(|snapshot| !snapshot.gpu_files.is_empty());
-    has_files && cx.process.exit.is_none() && !cx.process.has_called
+    has_files && cx.process.exit.is_none() && !cx.process.may_have_called()
 }
 
 fn parent_exit(cx: &ProcessContext) -> Option<Nanos> {
