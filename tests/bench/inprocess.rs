@@ -136,5 +136,5 @@ pub fn import(rounds: usize) {
     let slower = Estimate::of(times[1].iter().zip(&times[0]).map(|(own, other)| 100.0 * (own / other - 1.0)));
     println!("\nimport torch, in-process: {} rounds", times[0].len());
     println!("  seconds, untraced                {:.2}", Spread::of(times[0].clone()));
-    println!("  % slower: median (95% interval)  {slower:.1}{}", goal("under 3", slower.median < 3.0));
+    println!("  % slower: median (95% interval)  {slower:.1}{}", goal("under 3", slower.high < 3.0));
 }
