@@ -3,16 +3,17 @@
 
 /* Null for a handle that names no stream. */
 struct stream *stream_of(CUstream handle) {
-    static __thread struct stream per_thread[SIM_MAX_DEVICES];
+    /* The streams are on the heap, because their work may outlast the thread. */
+    static __thread struct stream *per_thread[SIM_MAX_DEVICES];
     struct context *context = current();
     if (!handle || handle == CU_STREAM_LEGACY)
         return &context->legacy;
     if (handle != CU_STREAM_PER_THREAD)
         return IS(handle, STREAM) ? handle : NULL;
-    struct stream *stream = &per_thread[context->device];
-    if (stream->context != context)
-        *stream = (struct stream){.tag = STREAM, .context = context};
-    return stream;
+    struct stream **stream = &per_thread[context->device];
+    if (!*stream || (*stream)->context != context)
+        *stream = NEW(stream, .tag = STREAM, .context = context);
+    return *stream;
 }
 
 /* What a synchronise waits for. The legacy stream is not done until every blocking stream is. */
