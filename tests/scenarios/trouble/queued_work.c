@@ -5,6 +5,7 @@
  *   copy      the same as stuck, with copies in between, on the thread's own default stream, and waited for by polling
  *   value     20 launches of before, a wait for a value that nothing writes, and 20 of after
  *   draining  30 launches of 100 ms each, and a wait for them
+ *   deep      as draining, but on a second stream, which gets 5,000 more launches after the event that is waited for
  *   graph     captures a graph in global mode while another thread makes the context's first launch, and replays it
  *   reset     launches, resets the device, and launches again; then the same in 3 contexts of its own
  *   fault     a kernel faults, and the next calls report that */
@@ -60,6 +61,18 @@ static void reset_and_recreate(void) {
     }
 }
 
+static void drain_behind_event(CUstream stream, CUstream other) {
+    CUevent event;
+    load_kernels(stream);
+    for (int i = 0; i < 30; i++)
+        CHECK(LAUNCH(before_kernel, 1, 1, other, SIM_MS(100), NULL));
+    CHECK(cudaEventCreate(&event) || cudaEventRecord(event, other));
+    for (int i = 0; i < 5000; i++)
+        CHECK(LAUNCH(before_kernel, 1, 1, other, 1, NULL));
+    CHECK(cudaStreamWaitEvent(stream, event, 0) || LAUNCH(after_kernel, 1, 1, stream, 1, NULL));
+    CHECK(cudaStreamSynchronize(stream));
+}
+
 static void hang(int argc, char **argv, CUstream stream, CUstream other) {
     _Bool polls = mode_is(argc, argv, "copy");
     CUevent event;
@@ -90,6 +103,8 @@ int main(int argc, char **argv) {
         for (int i = 0; i < 30; i++)
             CHECK(LAUNCH(before_kernel, 1, 1, stream, SIM_MS(100), NULL));
         CHECK(cudaStreamSynchronize(stream));
+    } else if (mode_is(argc, argv, "deep")) {
+        drain_behind_event(stream, other);
     } else if (mode_is(argc, argv, "graph")) {
         capture_and_replay(stream, other);
     } else if (mode_is(argc, argv, "reset")) {

@@ -49,6 +49,13 @@ fn the_summary_names_what_runs_and_not_the_oldest_launch() {
 }
 
 #[test]
+fn a_wait_behind_more_work_than_is_remembered_is_left_to_finish() {
+    for flags in [&FLAGS[..], &["--kill"]] {
+        trial("deep").launch(flags).is("finished", "exited", &["status 0"]);
+    }
+}
+
+#[test]
 fn a_queue_that_drains_is_progressing_and_its_timeline_shows_when_work_finished() {
     let trial = trial("draining");
     trial.launch(&FLAGS).is("finished", "exited", &["status 0"]);

@@ -56,6 +56,7 @@ pub use ranges::Ranges;
 pub use snapshots::SnapshotHistory;
 pub use thread::{Frame, Thread};
 pub use thread_history::ThreadHistory;
+pub(crate) use work::MAX_QUEUED;
 pub use work::graphs::Graphs;
 pub use work::markers::Running;
 pub use work::queues::StreamId;

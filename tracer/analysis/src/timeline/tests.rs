@@ -221,6 +221,17 @@ fn captured_launches_do_not_run() {
 }
 
 #[test]
+fn a_wait_for_an_event_leads_to_work_that_is_only_counted() {
+    let mut script = launched();
+    script.stream(10, 1).stream(20, 1).launch(1, 10).call("cudaEventRecord", &[(Event, 5), (Stream, 10)]);
+    (0..4096).for_each(|_| _ = script.launch(2, 10));
+    script.call("cudaStreamWaitEvent", &[(Stream, 20), (Event, 5)]).launch(3, 20);
+    let forgotten = |script: &Script| script.process().streams.pending(Wanted::EVERYTHING).forgotten;
+    assert_eq!(forgotten(&script), 1);
+    assert_eq!(forgotten(script.sync(20)), 0);
+}
+
+#[test]
 fn a_stream_that_is_never_waited_for_takes_bounded_memory() {
     let mut script = launched();
     (0..10_000).for_each(|kernel| _ = script.launch(kernel, 0));

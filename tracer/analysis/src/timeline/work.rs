@@ -19,7 +19,7 @@ use cuspy_format::checkpoint::{StreamKey, StreamPoint, WaitTarget};
 use cuspy_format::event::{FunctionId, NameId, Nanos, SiteId};
 
 /// How much of one stream's work is remembered in full. A real queue blocks its caller long before this.
-const MAX_QUEUED: usize = 4096;
+pub(crate) const MAX_QUEUED: usize = 4096;
 
 /// With more streams than this, a stream that is destroyed or falls idle gives up its memory at once.
 const MANY_STREAMS: usize = 4096;
@@ -115,6 +115,11 @@ impl Stream {
 
     fn is_idle(&self) -> bool {
         self.queue.is_empty() && self.forgotten.count == 0
+    }
+
+    /// Whether some work with this serial number or a lower one may be unfinished.
+    fn has_work_up_to(&self, serial: u64) -> bool {
+        self.forgotten.count > 0 || self.queue.front().is_some_and(|oldest| oldest.serial <= serial)
     }
 
     fn last_serial(&self) -> u64 {
@@ -319,18 +324,16 @@ impl Streams {
         // Waiting for an event of a capture joins that capture.
         if let Some(origin) = other.capture {
             self.join_capture(key, scope, origin);
-        } else if other.queue.front().is_some_and(|oldest| oldest.serial <= point.1) {
+        } else if other.has_work_up_to(point.1) {
             self.queue(key, scope, Work { after: Some(point), ..work });
         }
     }
 
     /// Drops the waits at the front of a stream that are for finished work.
     pub(super) fn prune(&mut self, key: StreamKey) {
-        let oldest = |streams: &Self, key| {
-            streams.streams.get(&key)?.queue.front().map(|work| (work.serial, work.after))
-        };
-        while let Some((_, Some(StreamPoint(other, upto)))) = oldest(self, key)
-            && oldest(self, other).is_none_or(|(serial, _)| serial > upto)
+        while let Some(StreamPoint(other, upto)) =
+            self.streams.get(&key).and_then(|stream| stream.queue.front()?.after)
+            && !self.streams.get(&other).is_some_and(|other| other.has_work_up_to(upto))
         {
             self.streams.get_mut(&key).and_then(|stream| stream.queue.pop_front());
         }

@@ -7,7 +7,7 @@ use crate::MILLISECOND;
 use crate::diagnosis::Verdict;
 use crate::diagnosis::finding::{Doubt, Evidence, Finding};
 use crate::diagnosis::model::{Load, ProcessContext};
-use crate::timeline::Outstanding;
+use crate::timeline::{MAX_QUEUED, Outstanding, Wanted};
 
 /// `--stall` alone judges a wait behind fewer launches than this.
 const DEEP: u64 = 16;
@@ -33,12 +33,16 @@ pub fn allow_for<'a>(cx: &ProcessContext<'a>, finding: Finding<'a>) -> Finding<'
 /// leave no doubt.
 fn allowance(cx: &ProcessContext, awaited: &Outstanding) -> Option<Nanos> {
     let launches = || awaited.work.iter().filter(|work| work.is_launch);
-    let depth = launches().count() as u64;
+    let remembered = launches().count() as u64;
+    // A device's queue holds no more than is remembered of a stream, so the rest takes no further time.
+    let depth = remembered.saturating_add(awaited.forgotten).min(MAX_QUEUED as u64).max(remembered);
     if depth < DEEP || awaited.running().is_some() || launches().any(|work| cx.is_nccl_work(work)) {
         return None;
     }
     // If as many launches have finished before, the process's age bounds how long they took.
-    let finished = cx.process.streams.launches.saturating_sub(depth.saturating_add(awaited.forgotten));
+    let Outstanding { work, forgotten } = cx.process.streams.pending(Wanted::EVERYTHING);
+    let unfinished = forgotten.saturating_add(work.iter().filter(|work| work.is_launch).count() as u64);
+    let finished = cx.process.streams.launches.saturating_sub(unfinished);
     let took = launches().next()?.time.saturating_sub(cx.process.since);
     let per_launch =
         if finished >= depth { PER_LAUNCH.min((took / finished).saturating_mul(2)) } else { PER_LAUNCH };
