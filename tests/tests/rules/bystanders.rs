@@ -1,5 +1,6 @@
 //! Processes that have loaded CUDA and have never used it.
 
+use cuspy::diagnose::Verdict;
 use serde_json::{Value, json};
 
 use crate::process::{PID, ProcessScript, asleep};
@@ -59,4 +60,25 @@ fn a_helper_that_has_ended_is_not_listed_for_losses_that_are_not_known_to_be_its
     let mut process = with_helper(true, json!([asleep(HELPER, &["/app/helper.py main"])]));
     process.fact_of(0, json!({"lost": {"count": 1}})).fact_of(HELPER, json!({"exited": {"status": 0}}));
     assert_eq!(listed(&process), [PID]);
+}
+
+#[test]
+fn a_child_that_could_not_be_probed_is_a_blind_spot_if_no_other_process_used_the_gpu() {
+    let blind_pids = |process: ProcessScript| {
+        let mut process = process.of_command();
+        let blind = json!({"blind": {"from": 0, "why": "out-of-reach", "detail": "it has no agent"}});
+        process.fork(HELPER).fact_of(HELPER, blind).fact_of(HELPER, json!({"exited": {"status": 0}})).exit(0);
+        assert_eq!(listed(&process), [PID]);
+        process.judge().blind_spots.iter().filter_map(|spot| spot.pid).collect::<Vec<_>>()
+    };
+    assert_eq!(blind_pids(ProcessScript::bare("launched")), [HELPER]);
+    assert_eq!(blind_pids(ProcessScript::new("launched")), [0; 0]);
+}
+
+#[test]
+fn a_command_that_went_into_the_background_leads_to_its_child() {
+    let mut process = ProcessScript::bare("launched");
+    process.fact(json!({"identity": {"pid": PID, "name": "serve", "start_ticks": 1}})).fork(HELPER).exit(0);
+    let finding = process.is(Verdict::Unknown, "no-cuda");
+    assert!(finding.next_step.contains(&format!("cuspy why -p {HELPER}")), "{finding:?}");
 }

@@ -36,6 +36,12 @@ impl ProcessScript {
         process
     }
 
+    /// Makes the trace one of `cuspy why -- COMMAND`.
+    pub fn of_command(mut self) -> Self {
+        self.0.timeline.header.subject = cuspy::event::Subject::Command;
+        self
+    }
+
     pub fn timeline(&self) -> &Timeline {
         &self.0.timeline
     }

@@ -13,6 +13,9 @@ use super::{Blind, Cause, Conclusion, rules};
 use crate::placement::Placement;
 use crate::timeline::Timeline;
 
+/// So many processes that are not listed may have a blind spot in a report.
+const MAX_UNSEEN: usize = 8;
+
 /// The verdicts on processes and jobs.
 #[non_exhaustive]
 pub struct Diagnosis {
@@ -116,6 +119,14 @@ impl DiagnosisBuilder {
             let shift = |time: Instant| time + placement.offset_ns;
             Blind { from: spot.from.map(shift), until: spot.until.map(shift), trace: Some(trace), ..spot }
         };
+        let unlisted = judged.iter().zip(&are_listed).filter(|(_, is_listed)| !**is_listed);
+        if timeline.header.subject == Subject::Command && !judged.iter().any(|it| it.context.uses_gpu()) {
+            // Any of the command's descendants that could not be probed may be the one that used the GPU.
+            let unseen = unlisted.filter_map(|(ProcessFindings { context: cx, .. }, _)| {
+                Some(place(Blind::of(Some(cx.pid()), cx.process.out_of_reach()?)))
+            });
+            self.blind_spots.extend(unseen.take(MAX_UNSEEN));
+        }
         let mut kept = Vec::new();
         for (found, is_listed) in judged.into_iter().zip(are_listed) {
             let (cx, index) = (&found.context, self.verdicts.len());

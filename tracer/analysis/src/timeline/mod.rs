@@ -35,7 +35,9 @@ use std::collections::{BTreeSet, VecDeque};
 use cuspy_format::Pid;
 use cuspy_format::catalogue::Api;
 use cuspy_format::checkpoint::{Assembler, Range};
-use cuspy_format::event::{Addition, DeviceNews, Ending, Event, Fact, FullHeader, Header, Kind, Nanos};
+use cuspy_format::event::{
+    Addition, DeviceNews, Ending, Event, Fact, FullHeader, Header, Kind, Nanos, Subject,
+};
 use cuspy_format::gpu::GpuSample;
 use cuspy_format::recording::{AnyBackend, Backend, Blindness, Origin};
 use indexmap::IndexMap;
@@ -305,7 +307,7 @@ impl Timeline {
         }
     }
 
-    /// The process has ended. It is remembered if it was named, or tried to use a GPU.
+    /// The process has ended. It is remembered if it was named, or tried to use a GPU, or may have done so unseen.
     fn retire(&mut self, pid: u32) {
         let process = &self.processes[&pid];
         if self.header.roots.contains(&pid) {
@@ -313,7 +315,8 @@ impl Timeline {
         }
         // A rank may fail before its first call, and a rank's wrappers and helpers have not loaded CUDA.
         let is_failed_rank = process.rank().is_some() && process.has_api() && process.has_failed();
-        if !process.may_have_called() && process.failed_loads.is_empty() && !is_failed_rank {
+        let is_unseen = self.header.subject == Subject::Command && process.out_of_reach().is_some();
+        if !process.may_have_called() && process.failed_loads.is_empty() && !is_failed_rank && !is_unseen {
             self.processes.swap_remove(&pid);
             return;
         }

@@ -259,6 +259,10 @@ pub fn advise(cx: &ProcessContext, finding: &Finding) -> Advice {
                 spot.detail.split_once(". ").unwrap_or((&spot.detail, "run `cuspy doctor`"));
             no_access(cause, remedy)
         }
+        Reason::NoGpuUse { .. } if let Some(child) = surviving_child(cx) => Advice::new(
+            format!("the process ended without loading CUDA, and left its child {child} running"),
+            format!("look at the child with `cuspy why -p {child}`, or launch it in the foreground"),
+        ),
         Reason::NoGpuUse { has_loaded_opencl } => Advice::new(
             match cx.process.exit {
                 _ if *has_loaded_opencl => "the process has loaded OpenCL, but was not seen to use a device",
@@ -312,4 +316,12 @@ fn healthy(summary: impl Into<String>) -> Advice {
 
 fn no_access(cause: &str, remedy: &str) -> Advice {
     Advice::new(format!("cuspy cannot see inside the process: {cause}"), remedy)
+}
+
+/// A command that puts itself in the background ends the capture, though its work goes on.
+fn surviving_child(cx: &ProcessContext) -> Option<u32> {
+    cx.process.exit?;
+    let children =
+        cx.timeline.processes().filter(|it| it.parent() == Some(cx.process.pid) && it.exit.is_none());
+    children.map(|child| child.pid).min()
 }
