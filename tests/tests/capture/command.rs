@@ -11,6 +11,7 @@ on_all!(
     its_status_is_passed_on,
     it_keeps_its_standard_streams,
     it_inherits_what_cuspy_did,
+    a_descriptor_that_it_closes_is_released,
     sigterm_reaches_it,
     its_own_handlers_run_exactly,
     it_outlives_the_duration,
@@ -55,6 +56,17 @@ fn it_inherits_what_cuspy_did(backend: Backend) {
         let untraced = seen_by(Command::new("sh").args(["-c", report]));
         assert_eq!(seen_by(&run.launch_in_shell("", report, "init_hang")), untraced);
     }
+}
+
+/// One lock is held through standard input, and another through descriptor 9.
+fn a_descriptor_that_it_closes_is_released(backend: Backend) {
+    let run = Run::new(backend);
+    let release = r#"exec <&- 9>&-; flock -w 20 "$LOCK.0" flock -w 20 "$LOCK.9" echo released"#;
+    let take = r#"exec 0>"$LOCK.0" 9>"$LOCK.9"; flock 0; flock 9; exec "$@""#;
+    let mut command = run.wrap(&["sh", "-c", take, "sh"], &run.launch_in_shell("", release, "init_hang"));
+    let mut cuspy = run.start(command.env("LOCK", run.path("lock")));
+    cuspy.finish();
+    assert_eq!(cuspy.stdout(), "released\n");
 }
 
 fn sigterm_reaches_it(backend: Backend) {

@@ -21,6 +21,7 @@ use cuspy_format::recording::{AnyBackend, Backend, Blindness, Calls, Stacks};
 use nix::unistd::{self, Uid};
 
 use super::args::{self, Role};
+use super::inherited::Inherited;
 use super::{create, helper, is_closed_pipe, say, supervisor};
 
 /// Why a capture is run, which decides its defaults.
@@ -122,6 +123,7 @@ pub fn run(
         inspector: helper(Role::Inspector),
         nvml: helper(Role::Nvml),
     };
+    let inherited = matches!(target, Target::Launch(_)).then(Inherited::take);
     let destination = output.map(|path| create(path, Content::Trace, args.force)).transpose()?;
     let capture = match Capture::start_with(&config, &more_options, &target) {
         Ok(capture) => capture,
@@ -130,6 +132,7 @@ pub fn run(
             return Err(error.into());
         }
     };
+    inherited.into_iter().for_each(Inherited::leave_to_command);
     let header = capture.full_header();
     announce(args, header.backend, capture.chosen());
 

@@ -5,6 +5,7 @@ mod diff;
 mod doctor;
 mod export;
 mod hosts;
+mod inherited;
 mod input;
 mod live;
 mod manual;
@@ -58,6 +59,7 @@ pub fn run() -> Result<u8> {
         Command::Completions(args) => manual::completions(&args),
         Command::Man(args) => manual::man(&args),
         Command::Helper { role } => {
+            drop(inherited::Inherited::take());
             let served = match role {
                 Role::Ptrace => cuspy::capture::serve_ptrace_helper(),
                 Role::Inspector => cuspy::snapshot::serve(),

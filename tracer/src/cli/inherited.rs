@@ -1,0 +1,28 @@
+//! The descriptors that cuspy was started with, and that are meant for the command that it launches.
+//!
+//! A command may close one to release a lock or to end a pipe. That has no effect while cuspy holds a copy.
+
+use std::fs::{self, File};
+use std::os::fd::{FromRawFd, OwnedFd, RawFd};
+
+/// Those above standard error. Dropping this closes them.
+pub struct Inherited(Vec<OwnedFd>);
+
+impl Inherited {
+    /// Whatever cuspy opens itself closes on exec, which tells the two kinds apart.
+    pub fn take() -> Self {
+        let entries = fs::read_dir("/proc/self/fd").into_iter().flatten().flatten();
+        let open = entries.filter_map(|entry| entry.file_name().to_str()?.parse::<RawFd>().ok());
+        // SAFETY: the call only reads a descriptor's flags.
+        let inherited =
+            open.filter(|&fd| fd > libc::STDERR_FILENO && unsafe { libc::fcntl(fd, libc::F_GETFD) } == 0);
+        // SAFETY: it is open, and nothing in this process owns it.
+        Inherited(inherited.map(|fd| unsafe { OwnedFd::from_raw_fd(fd) }).collect())
+    }
+
+    /// Closes them, and standard input too, once the command has its own copies.
+    pub fn leave_to_command(self) {
+        drop(self.0);
+        let _ = File::open("/dev/null").map(nix::unistd::dup2_stdin);
+    }
+}
