@@ -53,6 +53,10 @@ pub(crate) fn own_failure(pid: u32, error: &io::Error) -> Refusal {
         }
         Some(libc::ENFILE) => ("the host has run out of file descriptors".into(), "Raise fs.file-max"),
         Some(libc::ENOMEM) => ("cuspy has run out of memory".into(), "Free some, or raise `ulimit -v`"),
+        Some(libc::EFBIG) => (
+            "cuspy's buffer is over the limit on a file's size".into(),
+            "Raise `ulimit -f`, or give a smaller --buffer",
+        ),
         Some(libc::EAGAIN) => {
             ("cuspy cannot start a thread".into(), "Raise `ulimit -u`, or the cgroup's pids.max")
         }
