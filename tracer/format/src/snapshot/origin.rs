@@ -1,6 +1,6 @@
 //! Whose code a frame is. Reports lead with the user's line, and helper threads are known by having none.
 
-use super::{NativeFrame, Stack, StackFrame, State, Thread, WaitOn};
+use super::{NativeFrame, PythonFrame, Stack, StackFrame, State, Thread, WaitOn};
 use crate::catalogue::{Api, api_of, library_stem};
 use crate::text::file_name;
 
@@ -44,6 +44,9 @@ const SYSTEM_FUNCTIONS: &[&str] =
 const RUNTIME_FUNCTIONS: &[&str] =
     &["libcudart_static_", "__cudart", "cudart::", "__cuda", "__device_stub__"];
 const PACKAGE_FOLDERS: &[&str] = &["/site-packages/", "/dist-packages/", "/lib/python3", "/lib64/python3"];
+/// The packages that make GPU calls for other code, and whose lines therefore say little about a program.
+const ARRAY_PACKAGES: &[&str] =
+    &["torch", "tensorflow", "keras", "jax", "jaxlib", "numpy", "cupy", "triton", "numba", "cuda", "nvtx"];
 const LIBRARY_FOLDERS: &[&str] = &["/usr/lib/", "/usr/lib64/", "/lib/", "/lib64/"];
 
 pub(super) fn library(frame: &NativeFrame) -> &str {
@@ -158,23 +161,55 @@ impl StackFrame {
     }
 }
 
+/// How close a frame is to what the user would call their program, closest first.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+enum Closeness {
+    OwnLine,
+    OwnWithoutLine,
+    Package,
+    /// The top level of a command that pip wrote, or of `python -c`, by which `multiprocessing` starts its workers. It
+    /// usually just calls into a package.
+    Starter,
+    ArrayPackage,
+    StandardLibrary,
+    NativeFramework,
+}
+
+impl Closeness {
+    fn of(frame: &StackFrame) -> Option<Self> {
+        Some(match (frame.origin(), frame) {
+            (Origin::User, StackFrame::Native(native)) if native.file.is_none() => Self::OwnWithoutLine,
+            (Origin::User, StackFrame::Python(python)) if is_starter(python) => Self::Starter,
+            (Origin::User, _) => Self::OwnLine,
+            (Origin::Framework, StackFrame::Python(python)) => match package_of(&python.file) {
+                Some(package) if ARRAY_PACKAGES.contains(&package) => Self::ArrayPackage,
+                Some(_) => Self::Package,
+                None => Self::StandardLibrary,
+            },
+            (Origin::Framework, StackFrame::Native(_)) => Self::NativeFramework,
+            _ => return None,
+        })
+    }
+}
+
+fn package_of(path: &str) -> Option<&str> {
+    path.split_once("-packages/")?.1.split('/').next()
+}
+
+fn is_starter(frame: &PythonFrame) -> bool {
+    let is_command = |(folder, name): (&str, &str)| file_name(folder) == "bin" && !name.ends_with(".py");
+    frame.function == "<module>"
+        && (frame.file == "<string>" || frame.file.rsplit_once('/').is_some_and(is_command))
+}
+
 impl Stack {
-    /// The innermost of the user's own frames, preferring one with a source line. Where all is installed code,
-    /// it is the innermost frame of a package, failing that of Python's standard library, and failing that the
-    /// operation that a framework is carrying out.
+    /// The innermost of the user's own frames, preferring one with a source line. Where all is installed code, it is
+    /// the innermost frame of a package, preferring one that is not an array library such as PyTorch. Failing that it
+    /// is a frame of Python's standard library, and failing that the operation that a framework is carrying out.
     pub fn user_frame(&self) -> Option<&StackFrame> {
-        let rank = |frame: &StackFrame| match (frame.origin(), frame) {
-            (Origin::User, StackFrame::Native(native)) if native.file.is_none() => Some(1),
-            (Origin::User, _) => Some(0),
-            (Origin::Framework, StackFrame::Python(python)) => {
-                Some(if python.file.contains("-packages/") { 2 } else { 3 })
-            }
-            (Origin::Framework, StackFrame::Native(_)) => Some(4),
-            _ => None,
-        };
-        let ranked = self.frames.iter().filter_map(|frame| Some((rank(frame)?, frame)));
-        let (rank, frame) = ranked.min_by_key(|&(rank, _)| rank)?;
-        (rank == 4).then(|| self.operation()).flatten().or(Some(frame))
+        let ranked = self.frames.iter().filter_map(|frame| Some((Closeness::of(frame)?, frame)));
+        let (closeness, frame) = ranked.min_by_key(|&(closeness, _)| closeness)?;
+        (closeness == Closeness::NativeFramework).then(|| self.operation()).flatten().or(Some(frame))
     }
 
     /// Whether some native frame is in a file whose name begins with `prefix`.
@@ -246,6 +281,25 @@ mod tests {
         assert_eq!(stack(&frames).user_frame().unwrap().function(), Some("step"));
         assert_eq!(stack(&frames[..3]).user_frame().unwrap().function(), Some("item"));
         assert_eq!(stack(&frames[..1]).user_frame(), None);
+    }
+
+    #[test]
+    fn an_installed_program_comes_before_its_array_library_and_before_what_started_it() {
+        let file_under = |outermost: &str, inner: &[&str]| {
+            let mut stack = stack(inner);
+            let (file, function) = (outermost.into(), "<module>".into());
+            stack.frames.push(StackFrame::Python(PythonFrame { file, line: 1, function, text: None }));
+            let Some(StackFrame::Python(frame)) = stack.user_frame() else { panic!("{stack:?}") };
+            file_name(&frame.file).to_owned()
+        };
+        let inner = ["/site-packages/torch/optim/adam.py step", "/site-packages/engine/runner.py run"];
+        for starter in ["/venv/bin/engine", "<string>", "<frozen runpy>"] {
+            assert_eq!(file_under(starter, &inner), "runner.py", "{starter}");
+        }
+        assert_eq!(file_under("/home/a/bin/train.py", &inner), "train.py");
+        assert_eq!(file_under("/home/a/bin/train", &inner[..1]), "train");
+        assert_eq!(file_under("<string>", &inner[..1]), "<string>");
+        assert_eq!(file_under("<frozen runpy>", &inner[..1]), "adam.py");
     }
 
     #[test]
