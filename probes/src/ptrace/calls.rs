@@ -228,7 +228,7 @@ impl CallRecorder {
         walker: python::Walker<impl Fn(u64, usize) -> Vec<u8>>,
     ) -> Option<()> {
         let has_room = self.has_room_for_stack() && heap::has_room(4 * python::wire::MAX_LENS[2]);
-        let frames = has_room.then(|| walker.frames())??;
+        let frames = has_room.then(|| walker.frames(python::wire::MAX_FRAMES))??;
         if calls.python_keys.len() >= MAX_PYTHON_KEYS {
             calls.python_keys.clear();
         }

@@ -7,7 +7,11 @@ use nix::sys::uio::{RemoteIoVec, process_vm_readv};
 use nix::unistd::Pid;
 
 use super::walk::RawFrame;
+use super::wire::MAX_FRAMES;
 use super::{Layout, PythonStack, PythonThread, Stacks, Walker};
+
+/// Python allows 1,000 frames by default, and each call from native code adds one more.
+const MAX_WALKED: usize = 2048;
 
 /// Reads the threads of one program. A reading blocks while a stuck thread holds the lock on the process's memory map.
 #[derive(Default)]
@@ -26,8 +30,10 @@ impl PythonSampler {
             bytes
         };
         let walker = Walker { layout: Layout::of(thread.minor)?, thread_pointer: thread.pointer, read };
-        let first = walker.frames()?;
-        let (frames, mut keys) = (agreed(&first, &walker.frames()?), Vec::new());
+        let first = walker.frames(MAX_WALKED)?;
+        let (frames, mut keys) = (agreed(&first, &walker.frames(MAX_WALKED)?), Vec::new());
+        // A sample is for the user's line. Under a deep import or recursion, that is among the outer frames.
+        let frames = &frames[frames.len().saturating_sub(MAX_FRAMES)..];
         for frame in frames {
             walker.record(frame, self.0.knows(frame.key), |record| self.0.add_frame(&record, &mut keys));
         }

@@ -7,7 +7,7 @@ use rustc_hash::FxBuildHasher;
 use cuspy_symbols::host::FIRST_KEYS;
 
 use super::layout::NO_FIELD;
-use super::wire::{CALLED_FROM_NATIVE, MAX_FRAMES, MAX_LENS, SHIM};
+use super::wire::{CALLED_FROM_NATIVE, MAX_LENS, SHIM};
 use super::{Code, FrameRecord, Layout, StackRecord};
 
 const OBJECT_LENGTH: u64 = 16;
@@ -49,8 +49,8 @@ impl<R: Fn(u64, usize) -> Vec<u8>> Walker<R> {
         field(&(self.read)(base.checked_add(offset)?, 8), 0)
     }
 
-    /// Innermost first. None if the thread runs no Python, or its frames cannot be read.
-    pub fn frames(&self) -> Option<Vec<RawFrame>> {
+    /// The innermost frames, up to `limit`. None if the thread runs no Python, or its frames cannot be read.
+    pub fn frames(&self, limit: usize) -> Option<Vec<RawFrame>> {
         let Layout { thread_id, frame, inner_frame, .. } = self.layout;
         let keys = (self.read)(self.thread_pointer.checked_add(FIRST_KEYS.start)?, FIRST_KEYS.count());
         let mut values = keys.chunks_exact(16).filter_map(|key| field(key, 8)).filter(|&value| value != 0);
@@ -60,7 +60,7 @@ impl<R: Fn(u64, usize) -> Vec<u8>> Walker<R> {
             at = self.word(at, inner_frame.into())?;
         }
         let mut frames = Vec::new();
-        while at != 0 && frames.len() < MAX_FRAMES {
+        while at != 0 && frames.len() < limit {
             at = frames.push_mut(self.frame(at)?).previous;
         }
         (!frames.is_empty()).then_some(frames)
