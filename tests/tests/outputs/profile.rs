@@ -87,6 +87,49 @@ fn diff_compares_steps_and_leads_with_the_largest_change() {
 }
 
 #[test]
+fn diff_compares_equal_work_when_one_run_s_step_is_the_inner_loop() {
+    let folder = cli::scratch();
+    for (name, batches, update) in [("a", 48, 1), ("b", 48, 3), ("shorter", 24, 1)] {
+        let mut story = Story::new(&folder.path().join(name), "train", Header::default());
+        for batch in 1..=batches {
+            story.at_line(4).compute(10).at_line(5);
+            (0..6).for_each(|layer| _ = story.launch(&format!("layer{layer}"), 0));
+            (0..update).filter(|_| batch % 4 == 0).for_each(|it| _ = story.launch(&format!("update{it}"), 0));
+        }
+        story.end();
+    }
+    for (runs, steps, title) in [
+        ("a b", [[48, 4], [12, 1]], "A step goes from 40."),
+        ("b a", [[12, 1], [48, 4]], "A step goes from 40."),
+        ("a shorter", [[48, 1], [24, 1]], "A step goes from 10."),
+    ] {
+        let diff: Value =
+            serde_json::from_str(&printed(folder.path(), &format!("diff --json {runs}"))).unwrap();
+        let found = ["a", "b"].map(|run| [&diff[run]["steps"], &diff[run]["steps_compared"]]);
+        assert_eq!(json!(found), json!(steps), "{runs}");
+        let line =
+            diff["lines"].as_array().unwrap().iter().find(|it| it["name"] == "train.py:4 in step").unwrap();
+        let [a, b] = ["a", "b"].map(|run| (line[run]["value"].as_f64().unwrap() / MS as f64).round());
+        assert!(
+            a == b && printed(folder.path(), &format!("diff {runs}")).starts_with(title),
+            "{runs}: {diff}"
+        );
+    }
+}
+
+#[test]
+fn a_long_start_up_is_a_gap_at_its_own_line_and_not_the_reason_for_an_idle_gpu() {
+    let report = report::of(|story| {
+        story.at_line(1).allocate(0x10, 1024).at_line(2);
+        (0..10).for_each(|_| _ = story.compute(500));
+        train(story, 30, 10);
+    });
+    let first = "The GPU has nothing to do for 75% of a step, 75% at train.py:4 in step";
+    assert_eq!(table(&report, "utilisation", "summary")[0], json!([first]));
+    assert!(report["gaps"][0].to_string().contains("train.py:2"), "{}", report["gaps"][0]);
+}
+
+#[test]
 fn ranges_may_overlap_cross_threads_stay_open_and_have_any_name() {
     let folder = story::told(|story| {
         story.annotate(Pop, "").annotate(End(9), "").annotate(Start(1), "request").until(10);
@@ -106,6 +149,20 @@ fn ranges_may_overlap_cross_threads_stay_open_and_have_any_name() {
     assert!(
         ["request", "saved"].iter().all(|name| drawn.contains(&format!(r#""name":"{name}""#))),
         "{drawn}"
+    );
+}
+
+#[test]
+fn only_many_numbered_names_share_a_row() {
+    let report = report::of(|story| {
+        let names = (1..=20).map(|step| format!("step {step}")).chain(["resnet18".into(), "resnet50".into()]);
+        for (name, end) in names.zip(1..) {
+            story.annotate(Push, &name).until(end * end).annotate(Pop, "");
+        }
+    });
+    assert_eq!(
+        table(&report, "ranges", "name count"),
+        json!([["step N", 20], ["resnet50", 1], ["resnet18", 1]])
     );
 }
 

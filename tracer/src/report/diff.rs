@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use cuspy_analysis::sums::{CallSite, RowKey, Summary};
+use cuspy_analysis::sums::{CallSite, Loop, RowKey, Summary};
 use cuspy_symbols::demangle;
 use serde::Serialize;
 
@@ -42,6 +42,8 @@ pub struct Side {
     pub duration_ns: Nanos,
     pub steps: Option<u64>,
     pub step_ns: Option<Nanos>,
+    /// How many of its steps count as one in the comparison.
+    pub steps_compared: u64,
     pub lost_events: u64,
 }
 
@@ -100,14 +102,14 @@ impl Row {
 }
 
 /// Adds up the rows that have one name, and divides them by `steps`.
-fn merged(rows: impl Iterator<Item = Row>, steps: u64) -> Vec<Row> {
+fn merged(rows: impl Iterator<Item = Row>, steps: f64) -> Vec<Row> {
     let mut by_name = BTreeMap::new();
     for row in rows {
         let Amount { count, value } = row.amount;
         let sum =
             &mut by_name.entry(row.name.clone()).or_insert(Row { amount: Amount::default(), ..row }).amount;
-        sum.count += count / steps as f64;
-        sum.value += value / steps as f64;
+        sum.count += count / steps;
+        sum.value += value / steps;
     }
     by_name.into_values().collect()
 }
@@ -143,13 +145,17 @@ fn pair(sides: [Vec<Row>; 2]) -> Vec<Change> {
 }
 
 impl Diff {
-    pub fn new(a: &Run, b: &Run) -> Self {
+    pub fn new<'a>(a: &'a Run, b: &'a Run) -> Self {
         let per_step = a.in_steps.is_some() && b.in_steps.is_some();
-        let [first, second] = [a, b].map(|run| match (&run.in_steps, run.whole.profile.loops.first()) {
-            (Some(in_steps), Some(found)) if per_step => (in_steps, found.measured_steps()),
-            _ => (&run.whole, 1),
-        });
-        let compare = |sides: [(&Summary, u64); 2],
+        let side = |run: &'a Run, other: &Run| match (&run.in_steps, run.main_loop().zip(other.main_loop())) {
+            (Some(in_steps), Some((own, other))) if per_step => {
+                let together = steps_in_one(own, other);
+                (Side::of(run, together), (in_steps, own.measured_steps() as f64 / together as f64))
+            }
+            _ => (Side::of(run, 1), (&run.whole, 1.0)),
+        };
+        let ((side_a, first), (side_b, second)) = (side(a, b), side(b, a));
+        let compare = |sides: [(&Summary, f64); 2],
                        rows: fn(&Summary) -> Vec<Row>,
                        size: fn(&Amount) -> f64| {
             let mut changes = pair(sides.map(|(sums, steps)| merged(rows(sums).into_iter(), steps)));
@@ -160,25 +166,42 @@ impl Diff {
         Diff {
             schema: 1,
             per_step,
-            a: Side::of(a),
-            b: Side::of(b),
+            a: side_a,
+            b: side_b,
             lines: compare([first, second], lines, |it| it.value),
             ranges: compare([first, second], ranges, |it| it.value),
             calls: compare([first, second], calls, |it| it.value),
             kernels: compare([first, second], kernels, |it| it.count),
-            memory: compare([(&a.whole, 1), (&b.whole, 1)], memory, |it| it.value),
+            memory: compare([(&a.whole, 1.0), (&b.whole, 1.0)], memory, |it| it.value),
         }
     }
 }
 
+/// How many steps of `own` make one step of `other`. With nested loops, such as micro-batches and updates, one run's step
+/// may be the inner loop and the other's the outer. It then has several times as many steps, each with less work.
+fn steps_in_one(own: &Loop, other: &Loop) -> u64 {
+    let ratio = own.steps as f64 / other.steps as f64;
+    let work_per_step = |it: &Loop| it.work as f64 / it.measured_steps() as f64;
+    let is_whole = (ratio - ratio.round()).abs() <= ratio / 20.0;
+    let is_inner = is_whole && work_per_step(other) >= 0.9 * ratio * work_per_step(own);
+    if is_inner { (ratio.round() as u64).max(1) } else { 1 }
+}
+
+impl Run {
+    fn main_loop(&self) -> Option<&Loop> {
+        self.whole.profile.loops.first()
+    }
+}
+
 impl Side {
-    fn of(run: &Run) -> Self {
-        let found = run.whole.profile.loops.first().map(StepRow::new);
+    fn of(run: &Run, steps_compared: u64) -> Self {
+        let found = run.main_loop().map(StepRow::new);
         Side {
             path: run.name.clone(),
             duration_ns: run.whole.to.since(run.whole.from),
             steps: found.as_ref().map(|it| it.steps),
             step_ns: found.map(|it| it.step_ns),
+            steps_compared,
             lost_events: run.whole.lost_events,
         }
     }

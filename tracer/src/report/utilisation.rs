@@ -22,11 +22,12 @@ pub struct Utilisation {
     pub next_step: &'static str,
 }
 
-/// The time of each line: in the steps if those are most of the run, and otherwise all of it.
+/// The time of each line: in the steps if those are most of the run or of its work, and otherwise all of it.
 struct Times<'a> {
     lines: Vec<(&'a LineSums, Split)>,
     sum: Split,
     steps: Option<u64>,
+    has_markers: bool,
 }
 
 impl<'a> Times<'a> {
@@ -36,11 +37,18 @@ impl<'a> Times<'a> {
             profile.lines.iter().for_each(|line| sum.add(part(line)));
             sum
         };
-        let is_loop =
-            profile.measured_steps > 0 && sum(|it| it.in_steps).total() >= sum(|it| it.all).total() / 2;
+        let (in_steps, all) = (sum(|it| it.in_steps).total(), sum(|it| it.all).total());
+        let follows_start_up =
+            in_steps >= SHORTEST_RUN && profile.loops.first().is_some_and(|it| it.is_main_work);
+        let is_loop = profile.measured_steps > 0 && (in_steps >= all / 2 || follows_start_up);
         let part: fn(&LineSums) -> Split = if is_loop { |it| it.in_steps } else { |it| it.all };
         let lines = profile.lines.iter().map(|line| (line, part(line))).collect();
-        Times { lines, sum: sum(part), steps: is_loop.then_some(profile.measured_steps) }
+        Times {
+            lines,
+            sum: sum(part),
+            steps: is_loop.then_some(profile.measured_steps),
+            has_markers: profile.has_markers,
+        }
     }
 
     fn share(&self, time: u64) -> f64 {
@@ -131,11 +139,14 @@ fn host_ahead(times: &Times) -> Option<Utilisation> {
         rule: "host-ahead",
         share: times.share(queued),
         summary: format!(
-            "The host hardly waits for the GPU, so it is probably the limit. It goes on with work queued for {}{}",
+            "The host hardly waits for the GPU, so the host is probably the limit. It goes on with work queued for {}{}",
             times.words(queued),
             times.mostly_at(|it| it.queued)
         ),
-        next_step: "record with --device-progress to see when the GPU really is idle",
+        next_step: match times.has_markers {
+            true => "markers are read every 10 ms, so the GPU may be idle for part of that time; speed up the host's work",
+            false => "record with --device-progress to see when the GPU really is idle",
+        },
     })
 }
 

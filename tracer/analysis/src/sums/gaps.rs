@@ -34,7 +34,7 @@ pub struct Gap {
     pub held_bytes: u64,
     /// Whether calls may be hidden in the gap, as when events were lost.
     pub is_doubtful: bool,
-    /// Where the thread was, if a snapshot was taken meanwhile.
+    /// Where samples mostly found the thread, or else where a snapshot did.
     pub site: Option<RowKey<CallSite>>,
 }
 

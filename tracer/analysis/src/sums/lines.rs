@@ -1,7 +1,9 @@
 //! Divides a process's time among the lines of its program, by what the GPU had to do meanwhile.
 //!
 //! A call's time goes to its own line. The *stretch* between two calls that have a line goes to the lines that samples
-//! found the thread at. A short stretch has no sample, and goes to the line that ends it.
+//! found the thread at. A long stretch is divided by its own samples, and one that is too short to be sampled goes to the
+//! line that ends it. The others are pooled by that line, and each sample stands for the same part of its pool. To give
+//! a sample the length of its own stretch would favour the longer stretches twice, since they also get more samples.
 
 use std::cmp::Reverse;
 use std::collections::VecDeque;
@@ -17,14 +19,15 @@ use crate::MILLISECOND;
 
 /// The recorder samples no shorter stretch.
 const SHORTEST_SAMPLED: Nanos = MILLISECOND;
-/// A longer stretch is always sampled, so it says nothing about those that were not.
-const LONGEST_UNSAMPLED: Nanos = 50 * MILLISECOND;
+/// A longer stretch always has several samples.
+const LONGEST_POOLED: Nanos = 50 * MILLISECOND;
 /// A stretch that holds calls without a line is closed at this many samples, and any other keeps no more than the second.
 const SAMPLES_PER_STRETCH: usize = 16;
 const MAX_SAMPLES: usize = 4096;
 /// This many of the first pieces, and of the last, are kept, so that the time outside a loop can be left out of its steps.
 const KEPT_PIECES: usize = 1 << 14;
-const MAX_SAMPLED_PAIRS: usize = 1 << 14;
+/// No further samples are counted for pools once a process has this many places.
+const MAX_PLACES: usize = 1 << 15;
 
 /// Some time, by what the GPU had to do.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -89,11 +92,16 @@ pub struct LineSums {
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
 enum Place {
     Line(Option<SiteIndex>),
-    /// The stretches without a sample that end at this line. They are divided like those that have samples. If none
-    /// has, they go to that line, unless calls without a line were made in them.
+    /// The pool of stretches that end at this line. Without any sample they go to that line, unless calls without a line
+    /// were made in them.
     Before {
         line: Option<SiteIndex>,
         has_calls: bool,
+    },
+    /// The weight of the samples that found `site` in the pool before `line`. It is no time of its own.
+    Samples {
+        line: Option<SiteIndex>,
+        site: SiteIndex,
     },
 }
 
@@ -128,8 +136,6 @@ pub struct LineClock {
     samples: Vec<(Nanos, SiteIndex)>,
 
     places: FxHashMap<Place, Split>,
-    /// By the line that ends a short stretch and the line that a sample found in it: the time.
-    sampled: FxHashMap<(Option<SiteIndex>, SiteIndex), Nanos>,
     first: Vec<Piece>,
     last: VecDeque<Piece>,
 }
@@ -205,7 +211,7 @@ impl LineClock {
             self.extend_stretch(own);
             self.stretch_has_calls = true;
             if self.samples.len() >= SAMPLES_PER_STRETCH
-                || self.samples.is_empty() && self.stretch.total() > LONGEST_UNSAMPLED
+                || self.samples.is_empty() && self.stretch.total() > LONGEST_POOLED
             {
                 self.close_stretch(end, None);
             }
@@ -227,20 +233,36 @@ impl LineClock {
         let mut samples = take(&mut self.samples);
         self.samples = samples.extract_if(.., |(time, _)| *time > end).collect();
         samples.retain(|(time, _)| *time >= start);
-        if samples.is_empty() {
-            return self.add_piece(Piece { end, place: Place::Before { line, has_calls }, split: stretch });
+        if stretch.total() < SHORTEST_SAMPLED && !has_calls {
+            return self.add_piece(Piece { end, place: Place::Line(line), split: stretch });
         }
-        // Each sample stands for the time that is nearer to it than to any other.
-        let (mut from, mut left) = (start, stretch);
-        for (index, &(time, site)) in samples.iter().enumerate() {
-            let next = samples.get(index + 1).map(|(next, _)| time.midpoint(*next).max(from));
-            let split = next.map_or(left, |to| stretch.part(to - from, end.saturating_sub(start)));
-            (from, left) = (next.unwrap_or(end), left.less(split));
-            self.add_piece(Piece { end, place: Place::Line(Some(site)), split });
-            if stretch.total() <= LONGEST_UNSAMPLED && self.sampled.len() < MAX_SAMPLED_PAIRS {
-                *self.sampled.entry((line, site)).or_default() += split.total();
+        if samples.is_empty() || stretch.total() <= LONGEST_POOLED {
+            self.add_piece(Piece { end, place: Place::Before { line, has_calls }, split: stretch });
+            samples.truncate(MAX_PLACES.saturating_sub(self.places.len()));
+            for (time, site) in samples {
+                // The start of a stretch is never sampled, so a sample just after it stands for that too.
+                let weight = if time - start < 2 * SHORTEST_SAMPLED { 2 } else { 1 };
+                let split = stretch.part(weight * LONGEST_POOLED, stretch.total());
+                self.add_piece(Piece { end, place: Place::Samples { line, site }, split });
             }
+            return;
         }
+        let mut left = stretch;
+        for (site, length) in nearest_times(&samples, start, end) {
+            let split = stretch.part(length, end.saturating_sub(start));
+            left = left.less(split);
+            self.add_piece(Piece { end, place: Place::Line(Some(site)), split });
+        }
+        self.add_piece(Piece { end, place: Place::Line(samples.last().map(|&(_, site)| site)), split: left });
+    }
+
+    /// The line at which the samples of the present stretch found most of the time between two moments.
+    pub fn main_site(&self, from: Nanos, to: Nanos) -> Option<SiteIndex> {
+        let within: Vec<_> =
+            self.samples.iter().copied().filter(|(time, _)| (from..=to).contains(time)).collect();
+        let mut times = FxHashMap::<_, Nanos>::default();
+        nearest_times(&within, from, to).for_each(|(site, length)| *times.entry(site).or_default() += length);
+        times.into_iter().max_by_key(|&(site, time)| (time, site)).map(|(site, _)| site)
     }
 
     #[inline]
@@ -268,27 +290,76 @@ impl LineClock {
         for piece in self.first.iter().chain(&self.last).filter(is_outside) {
             in_steps.entry(piece.place).and_modify(|split| *split = split.less(piece.split));
         }
-        let mut sampled = FxHashMap::<_, Vec<_>>::default();
-        self.sampled
+        // The time in the steps and the rest are divided apart, since a warm-up runs other lines.
+        let mut halves: Vec<_> = self
+            .places
             .iter()
-            .for_each(|(&(line, site), &time)| sampled.entry(line).or_default().push((site, time)));
+            .map(|(&place, &all)| (place, all, in_steps.get(&place).copied().unwrap_or_default()))
+            .map(|(place, all, inside)| (place, inside, all.less(inside)))
+            .collect();
+        let (mut found_inside, mut found_outside) = (Weights::default(), Weights::default());
+        halves.retain(|&(place, inside, outside)| {
+            let Place::Samples { line, site } = place else { return true };
+            for (weights, weight) in [(&mut found_inside, inside), (&mut found_outside, outside)] {
+                if weight.total() > 0 {
+                    weights.entry(line).or_default().push((site, weight));
+                }
+            }
+            false
+        });
 
         let mut rows = Vec::new();
-        for (place, &all) in &self.places {
-            let in_steps = in_steps.get(place).copied().unwrap_or_default();
-            match *place {
-                Place::Before { line, .. } if let Some(found) = sampled.get(&line) => {
-                    let whole = found.iter().map(|(_, time)| time).sum();
-                    let part =
-                        |&(site, time)| (Some(site), all.part(time, whole), in_steps.part(time, whole));
-                    rows.extend(found.iter().map(part));
-                }
-                Place::Before { has_calls: true, .. } => rows.push((None, all, in_steps)),
-                Place::Before { line, .. } | Place::Line(line) => rows.push((line, all, in_steps)),
-            }
+        for (place, inside, outside) in halves {
+            let (unsampled, pool) = match place {
+                Place::Before { line, has_calls } => (line.filter(|_| !has_calls), Some(line)),
+                Place::Line(line) | Place::Samples { line, .. } => (line, None),
+            };
+            let of_steps = pool.and_then(|line| found_inside.get(&line));
+            let of_rest = pool.and_then(|line| found_outside.get(&line)).or(of_steps);
+            let parts = |time, weights: Option<&Vec<_>>| {
+                weights.map_or_else(|| vec![(unsampled, time)], |weights| divide(time, weights))
+            };
+            rows.extend(parts(inside, of_steps).into_iter().map(|(site, time)| (site, time, time)));
+            rows.extend(
+                parts(outside, of_rest).into_iter().map(|(site, time)| (site, time, Split::default())),
+            );
         }
         rows
     }
+}
+
+/// For the pool before each line: the lines that samples found in it, with their weights.
+type Weights = FxHashMap<Option<SiteIndex>, Vec<(SiteIndex, Split)>>;
+
+/// Idle time is divided by the samples of idle time, and so on. A kind that no sample found goes by all the samples.
+fn divide(time: Split, weights: &[(SiteIndex, Split)]) -> Vec<(Option<SiteIndex>, Split)> {
+    let mut whole = Split::default();
+    weights.iter().for_each(|&(_, weight)| whole.add(weight));
+    let part = |weight: Split| {
+        let by_kind = |kind: fn(Split) -> u64| match kind(whole) {
+            0 => kind(time.part(weight.total(), whole.total())),
+            sum => kind(time.part(kind(weight), sum)),
+        };
+        Split {
+            waiting: by_kind(|it| it.waiting),
+            idle: by_kind(|it| it.idle),
+            queued: by_kind(|it| it.queued),
+            waits: by_kind(|it| it.waits),
+        }
+    };
+    weights.iter().map(|&(site, weight)| (Some(site), part(weight))).collect()
+}
+
+/// Gives each sample the time between `from` and `to` that is nearer to it than to any other.
+fn nearest_times(
+    samples: &[(Nanos, SiteIndex)],
+    mut from: Nanos,
+    to: Nanos,
+) -> impl Iterator<Item = (SiteIndex, Nanos)> {
+    samples.iter().enumerate().map(move |(index, &(time, site))| {
+        let until = samples.get(index + 1).map_or(to, |(next, _)| time.midpoint(*next)).max(from);
+        (site, until - std::mem::replace(&mut from, until))
+    })
 }
 
 /// The lines of all processes.
@@ -353,6 +424,33 @@ mod tests {
             time_of(&rows, Some(COPY)),
             Split { waiting: 11 * MILLISECOND, waits: 11, ..Split::default() }
         );
+    }
+
+    #[test]
+    fn many_short_stretches_outweigh_one_long_one_before_the_same_line() {
+        const POST: SiteIndex = RowKey::Own(2);
+        let (mut clock, mut now) = (LineClock::default(), 0);
+        // As in the recorder, a tick takes a sample unless a call has only just returned.
+        let mut ticks = (0..).map(|tick| tick * 10_037_000).peekable();
+        for (site, length) in [[(LOAD, 12)].as_slice(), &[(POST, 3); 8]].concat().repeat(1000) {
+            clock.add_call(TimedCall {
+                start: now,
+                end: now,
+                is_wait: true,
+                is_prelude: false,
+                site: Some(COPY),
+            });
+            let start = now;
+            now += length * MILLISECOND;
+            while let Some(tick) = ticks.next_if(|&tick| tick < now) {
+                if tick >= start + SHORTEST_SAMPLED {
+                    clock.add_sample(tick, site);
+                }
+            }
+        }
+        let rows = clock.finish(None);
+        let seconds = [LOAD, POST].map(|site| (time_of(&rows, Some(site)).idle as f64 / 1e9).round());
+        assert_eq!(seconds, [12.0, 24.0]);
     }
 
     #[test]

@@ -9,7 +9,7 @@ use super::graphs::{GraphSums, Graphs};
 use super::lines::{LineClock, LineSums, Lines, Split, TimedCall};
 use super::processes::{LiveProcess, MAX_LISTED};
 use super::ranges::{RangeKey, RangeStarts, RangeSums, Ranges};
-use super::sites::Sites;
+use super::sites::{SiteIndex, Sites};
 use super::steps::{Loop, LoopFinder};
 use super::{Note, Window};
 use crate::timeline::{Process, Timeline};
@@ -31,6 +31,8 @@ pub struct Profile {
     pub ranges: Vec<RangeSums>,
     /// The graphs whose capture was seen, the most replayed first.
     pub graphs: Vec<GraphSums>,
+    /// Whether the device said when work finished, as it does with `--device-progress`.
+    pub has_markers: bool,
 }
 
 /// What is kept of one live process.
@@ -39,6 +41,7 @@ pub struct ProcessProfile {
     clock: LineClock,
     finder: LoopFinder,
     starts: RangeStarts,
+    has_markers: bool,
 }
 
 #[derive(Default)]
@@ -48,6 +51,7 @@ pub struct ProfileTables {
     measured_steps: u64,
     ranges: Ranges,
     graphs: Graphs,
+    has_markers: bool,
 }
 
 /// How the times of the present trace become those of the report.
@@ -195,6 +199,7 @@ impl ProfileTables {
         if process.is_none_or(|process| process.exit.is_some()) {
             own.clock.forget_last_samples();
         }
+        self.has_markers |= own.has_markers;
         let found = own.finder.finish(who);
         let is_proven = !is_filtered && process.is_some_and(|process| saw_launches(timeline, process));
         self.lines.add_process(own.clock, found.as_ref(), is_proven);
@@ -210,6 +215,7 @@ impl ProfileTables {
             measured_steps: self.measured_steps,
             ranges: self.ranges.finish(notes),
             graphs: self.graphs.finish(sites, notes),
+            has_markers: self.has_markers,
         }
     }
 }
@@ -220,7 +226,13 @@ impl ProcessProfile {
         self.clock.set_queued(time, timeline.process(pid).is_none_or(|process| !process.streams.are_idle()));
     }
 
+    /// The line that samples found most between two moments since the last call.
+    pub fn main_site(&self, from: Nanos, to: Nanos) -> Option<SiteIndex> {
+        self.clock.main_site(from, to)
+    }
+
     pub fn follow_markers(&mut self, timeline: &Timeline, pid: u32, clock: Clock) {
+        self.has_markers = true;
         if self.clock.is_queued() {
             self.follow_streams(timeline, pid, clock.clamped(timeline.now));
         }

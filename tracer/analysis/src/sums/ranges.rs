@@ -12,6 +12,8 @@ use super::times::{Durations, Times};
 use super::{Keys, Note};
 
 const MAX_NAMES: usize = 4096;
+/// Up to this many names such as `layer1` and `layer2` keep their own rows, even if each came only once.
+const MAX_NUMBERED: usize = 8;
 /// A process that never ends its ranges is forgiven this many at a time.
 const MAX_OPEN: usize = 1 << 14;
 
@@ -84,18 +86,21 @@ impl Ranges {
         row.split.add(split);
     }
 
-    /// Names that came once each, and differ only in their numbers, share a row.
+    /// Many names that came once each, and differ only in their numbers, share a row.
     pub fn finish(self, notes: &mut Vec<Note>) -> Vec<RangeSums> {
         if self.0.has_overflowed() {
             notes.push(Note::Merged { keys: Keys::Ranges, limit: MAX_NAMES });
         }
+        let rows: Vec<_> = self.0.finish().into_iter().collect();
+        let pattern = |(key, row): &(RowKey<RangeKey>, Row)| {
+            key.own().filter(|_| row.times.finish().count == 1).map(without_numbers)
+        };
+        let mut counts = FxHashMap::<_, usize>::default();
+        rows.iter().filter_map(pattern).for_each(|pattern| *counts.entry(pattern).or_default() += 1);
         let mut groups = FxHashMap::<_, Vec<_>>::default();
-        for (key, row) in self.0.finish() {
-            let is_single = row.times.finish().count == 1;
-            groups
-                .entry(key.clone().map(|it| if is_single { without_numbers(&it) } else { it }))
-                .or_default()
-                .push((key, row));
+        for row in rows {
+            let shared = pattern(&row).filter(|pattern| counts[pattern] > MAX_NUMBERED);
+            groups.entry(shared.map_or_else(|| row.0.clone(), RowKey::Own)).or_default().push(row);
         }
         let sums = |(shared, rows): (_, Vec<(RowKey<RangeKey>, Row)>)| {
             let mut sum = Row::default();

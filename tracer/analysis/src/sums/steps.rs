@@ -25,6 +25,9 @@ pub struct Loop {
     pub to: Instant,
     /// How many launches and copies those steps made.
     pub work: u64,
+    /// Whether the steps make most of the process's launches and copies, and last longer than the work after them.
+    /// What comes before such a loop is the start-up, however long it takes.
+    pub is_main_work: bool,
 }
 
 impl Loop {
@@ -76,6 +79,7 @@ impl LoopFinder {
     }
 
     pub fn finish(self, process: &ProcessRef) -> Option<Loop> {
+        let last_work = self.kinds.values().map(|it| it.last.1).max()?;
         let recurs = |it: &&Recurrence| it.count >= FEWEST_STEPS && 4 * it.regular >= 3 * (it.count - 2);
         let mut kinds: Vec<_> = self.kinds.values().filter(recurs).collect();
         // Loading a model is a loop too, but a short one.
@@ -87,12 +91,14 @@ impl LoopFinder {
         let most = periods.iter().map(|kinds| kinds.len()).max()?;
         let kinds = periods.into_iter().find(|kinds| 3 * kinds.len() >= most)?;
         let anchor = kinds[kinds.len() / 2];
+        let work = anchor.last.0 - anchor.second.0;
         Some(Loop {
             process: process.clone(),
             steps: anchor.count,
             from: Instant(anchor.second.1),
             to: Instant(anchor.last.1),
-            work: anchor.last.0 - anchor.second.0,
+            work,
+            is_main_work: 2 * work >= self.calls && last_work - anchor.last.1 <= anchor.length(),
         })
     }
 }

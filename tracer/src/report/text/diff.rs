@@ -35,8 +35,8 @@ impl Diff {
     /// The largest changes of each table.
     pub fn text(&self, layout: Layout) -> String {
         let mut page = Page { text: String::new(), layout };
-        let [a, b] = [&self.a, &self.b]
-            .map(|it| it.step_ns.filter(|_| self.per_step).unwrap_or(it.duration_ns) as f64);
+        let step = |it: &Side| Some(it.step_ns.filter(|_| self.per_step)? as f64 * it.steps_compared as f64);
+        let [a, b] = [&self.a, &self.b].map(|it| step(it).unwrap_or(it.duration_ns as f64));
         let (what, nanos) =
             (if self.per_step { "A step" } else { "The run" }, |value: f64| time(value as u64));
         let percent = 100.0 * (b - a) / a.max(1.0);
@@ -45,6 +45,11 @@ impl Diff {
         page.paragraph("", &describe("B", &self.b));
         if !self.per_step {
             page.paragraph("", "The runs do not both have a loop, so the figures are totals.");
+        }
+        for (letter, together) in [("A", self.a.steps_compared), ("B", self.b.steps_compared)] {
+            if together > 1 {
+                page.paragraph("", &format!("{together} steps of {letter} count as one here, since the other run does their work in one step."));
+            }
         }
         let each = if self.per_step { ", per step" } else { "" };
         let mut table = |title: &str, counted, rows: Vec<&Change>, show: &dyn Fn(f64) -> String| {
