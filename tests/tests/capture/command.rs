@@ -12,6 +12,7 @@ on_all!(
     it_keeps_its_standard_streams,
     it_inherits_what_cuspy_did,
     a_descriptor_that_it_closes_is_released,
+    a_posix_lock_is_held_while_it_runs,
     sigterm_reaches_it,
     its_own_handlers_run_exactly,
     it_outlives_the_duration,
@@ -67,6 +68,23 @@ fn a_descriptor_that_it_closes_is_released(backend: Backend) {
     let mut cuspy = run.start(command.env("LOCK", run.path("lock")));
     cuspy.finish();
     assert_eq!(cuspy.stdout(), "released\n");
+}
+
+/// Such a lock passes through an exec, to cuspy, and not on to cuspy's child.
+fn a_posix_lock_is_held_while_it_runs(backend: Backend) {
+    let run = Run::new(backend);
+    let take = "import fcntl, os, sys; fd = os.open(os.environ['LOCK'], os.O_RDWR | os.O_CREAT); fcntl.lockf(fd, fcntl.LOCK_EX); \
+                os.set_inheritable(fd, True); os.execvp(sys.argv[1], sys.argv[1:])";
+    let launch = run.launch_in_shell("", r#""$@"; read -r line"#, "bursts");
+    let mut cuspy =
+        run.start(run.wrap(&["/usr/bin/python3", "-c", take], &launch).env("LOCK", run.path("lock")));
+    cuspy.send("1\n");
+    wait_until("a call to be written", || !run.trace.so_far("call").is_empty());
+    let locks = std::fs::read_to_string("/proc/locks").unwrap();
+    let held = format!(":{} ", run.path("lock").metadata().unwrap().ino());
+    assert!(locks.lines().any(|line| line.contains("POSIX") && line.contains(&held)), "{locks}");
+    cuspy.close_stdin();
+    cuspy.wait();
 }
 
 fn sigterm_reaches_it(backend: Backend) {

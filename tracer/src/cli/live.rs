@@ -46,6 +46,11 @@ pub trait Consumer {
 
     fn event(&mut self, timeline: &Timeline, event: &Event) -> io::Result<ControlFlow<()>>;
 
+    /// Whether it runs a command of the user's, which may use the descriptors that cuspy has inherited.
+    fn has_hook(&self) -> bool {
+        false
+    }
+
     /// A process to keep taking snapshots of, even while it makes progress.
     fn focus(&self) -> Option<u32> {
         None
@@ -123,7 +128,7 @@ pub fn run(
         inspector: helper(Role::Inspector),
         nvml: helper(Role::Nvml),
     };
-    let inherited = matches!(target, Target::Launch(_)).then(Inherited::take);
+    let inherited = (matches!(target, Target::Launch(_)) && !consumer.has_hook()).then(Inherited::take);
     let destination = output.map(|path| create(path, Content::Trace, args.force)).transpose()?;
     let capture = match Capture::start_with(&config, &more_options, &target) {
         Ok(capture) => capture,

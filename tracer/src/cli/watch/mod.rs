@@ -80,6 +80,10 @@ struct Recorder {
 }
 
 impl Consumer for WatchCommand<'_> {
+    fn has_hook(&self) -> bool {
+        self.args.on_stall.is_some()
+    }
+
     fn begin(&mut self, header: &FullHeader) -> Result<()> {
         if header.base.backend == Backend::None {
             say(
