@@ -47,7 +47,9 @@ impl Case {
         trial.stall = "2";
         let answer = match way {
             Way::Launch(_) if matches!(self.right(way).0, "idle" | "progressing" | "unknown") => {
-                trial.launch(&["--kill", "--duration", "7"])
+                // Spinning ranks, launched in five ways at once, take seconds just to reach their wait.
+                let duration = if self.line.contains("ranks.py") { "12" } else { "7" };
+                trial.launch(&["--kill", "--duration", duration])
             }
             _ => trial.diagnose(),
         };
