@@ -6,6 +6,7 @@
  *   value     20 launches of before, a wait for a value that nothing writes, and 20 of after
  *   draining  30 launches of 100 ms each, and a wait for them
  *   deep      as draining, but on a second stream, which gets 5,000 more launches after the event that is waited for
+ *   beside    culprit and then 5,000 memsets, while another thread keeps finishing work on a second stream
  *   graph     captures a graph in global mode while another thread makes the context's first launch, and replays it
  *   reset     launches, resets the device, and launches again; then the same in 3 contexts of its own
  *   fault     a kernel faults, and the next calls report that */
@@ -73,6 +74,22 @@ static void drain_behind_event(CUstream stream, CUstream other) {
     CHECK(cudaStreamSynchronize(stream));
 }
 
+static void *keep_busy(void *stream) {
+    for (;; sleep_ms(20))
+        CHECK(LAUNCH(before_kernel, 1, 1, stream, 1, NULL) || cudaStreamSynchronize(stream));
+    return NULL;
+}
+
+static void hang_beside_busy_stream(CUstream stream, CUstream other) {
+    load_kernels(stream);
+    CHECK(LAUNCH(culprit_kernel, 1, 1, stream, SIM_FOREVER, NULL));
+    for (int i = 0; i < 5000; i++)
+        CHECK(cudaMemsetAsync(memory, 0, 4, stream));
+    start_thread(keep_busy, other);
+    ready_to_hang();
+    CHECK(cudaStreamSynchronize(stream));
+}
+
 static void hang(int argc, char **argv, CUstream stream, CUstream other) {
     _Bool polls = mode_is(argc, argv, "copy");
     CUevent event;
@@ -105,6 +122,8 @@ int main(int argc, char **argv) {
         CHECK(cudaStreamSynchronize(stream));
     } else if (mode_is(argc, argv, "deep")) {
         drain_behind_event(stream, other);
+    } else if (mode_is(argc, argv, "beside")) {
+        hang_beside_busy_stream(stream, other);
     } else if (mode_is(argc, argv, "graph")) {
         capture_and_replay(stream, other);
     } else if (mode_is(argc, argv, "reset")) {

@@ -56,6 +56,11 @@ fn a_wait_behind_more_work_than_is_remembered_is_left_to_finish() {
 }
 
 #[test]
+fn another_stream_s_markers_do_not_hide_a_hang_in_work_that_is_only_counted() {
+    trial("beside").launch(&FLAGS).is("blocked", "device-work", &["not known to have finished"]);
+}
+
+#[test]
 fn a_queue_that_drains_is_progressing_and_its_timeline_shows_when_work_finished() {
     let trial = trial("draining");
     trial.launch(&FLAGS).is("finished", "exited", &["status 0"]);

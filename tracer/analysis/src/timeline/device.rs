@@ -16,7 +16,7 @@ impl Process {
         let is_deferred = |work: &Work| matches!(dictionary.function(work.function).op, Op::Collective(_));
         let find = |queued| self.streams.marked(progress, queued, is_deferred);
         let (finished, next) = (progress.finished.and_then(find), progress.next.and_then(find));
-        if progress.finished.is_some() {
+        if finished.is_some() || progress.finished.is_some() && self.streams.has_forgotten_work(progress) {
             // A call that is waiting for this work is getting somewhere, however long it has lasted.
             let waits_for_it = |tid: &&u32| {
                 let Some(frame) = self.threads[*tid].frames.first() else { return false };
@@ -28,13 +28,10 @@ impl Process {
                     None => awaited.forgotten > 0,
                 }
             };
-            let waiting: Vec<_> = self.threads.keys().filter(waits_for_it).copied().collect();
-            if finished.is_some() || !waiting.is_empty() {
-                self.note_activity(time, header.stall_ns);
-            }
-            for tid in waiting {
+            for tid in self.threads.keys().filter(waits_for_it).copied().collect::<Vec<_>>() {
                 self.threads.entry(tid).and_modify(|thread| thread.last_activity = time);
             }
+            self.note_activity(time, header.stall_ns);
         }
         if let Some((key, serial)) = finished {
             // One call can launch several kernels, and its work is done when the last of them is.

@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 
 use cuspy_format::catalogue::Role::*;
+use cuspy_format::checkpoint::{StreamKey, WaitTarget};
 use cuspy_format::recording::Origin;
 use proptest::prelude::*;
 
@@ -229,6 +230,18 @@ fn a_wait_for_an_event_leads_to_work_that_is_only_counted() {
     let forgotten = |script: &Script| script.process().streams.pending(Wanted::EVERYTHING).forgotten;
     assert_eq!(forgotten(&script), 1);
     assert_eq!(forgotten(script.sync(20)), 0);
+}
+
+#[test]
+fn an_event_that_has_finished_does_not_lead_to_later_work_that_is_only_counted() {
+    let mut script = launched();
+    script.stream(10, 1).stream(20, 1).launch(1, 10).call("cudaEventRecord", &[(Event, 5), (Stream, 10)]);
+    script.call("cudaEventSynchronize", &[(Event, 5)]);
+    (0..5000).for_each(|_| _ = script.launch(2, 10));
+    script.call("cudaStreamWaitEvent", &[(Stream, 20), (Event, 5)]).launch(3, 20);
+    let wanted = Wanted(WaitTarget::Stream(StreamKey::Created(20)));
+    let pending = script.process().streams.pending(wanted);
+    assert_eq!((pending.work.len(), pending.forgotten), (1, 0));
 }
 
 #[test]

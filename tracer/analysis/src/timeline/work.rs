@@ -99,14 +99,26 @@ struct Stream {
     queue: VecDeque<Work>,
     /// What has dropped off the front of the queue.
     forgotten: Forgotten,
+    /// The work up to this serial number has finished, and so is not among what is forgotten.
+    finished_up_to: u64,
     /// Whether it is in [`Index::busy`].
     is_indexed: Derived<bool>,
 }
 
 impl Stream {
     fn new(scope: Scope, blocking: bool, created: Nanos) -> Self {
-        let (queue, forgotten, is_indexed) = Default::default();
-        Stream { scope, blocking, created, destroyed: false, capture: None, queue, forgotten, is_indexed }
+        let (queue, forgotten, finished_up_to, is_indexed) = Default::default();
+        Stream {
+            scope,
+            blocking,
+            created,
+            destroyed: false,
+            capture: None,
+            queue,
+            forgotten,
+            finished_up_to,
+            is_indexed,
+        }
     }
 
     fn index_entry(&self, key: StreamKey) -> BusyStream {
@@ -119,7 +131,8 @@ impl Stream {
 
     /// Whether some work with this serial number or a lower one may be unfinished.
     fn has_work_up_to(&self, serial: u64) -> bool {
-        self.forgotten.count > 0 || self.queue.front().is_some_and(|oldest| oldest.serial <= serial)
+        self.forgotten.count > 0 && serial > self.finished_up_to
+            || self.queue.front().is_some_and(|oldest| oldest.serial <= serial)
     }
 
     fn last_serial(&self) -> u64 {

@@ -107,6 +107,9 @@ pub struct Stream {
     pub queue: Vec<Work>,
     /// How much work is only counted, and the serial number of the last of it.
     pub forgotten: (u64, u64),
+    /// The work up to this serial number has finished.
+    #[serde(skip_serializing_if = "is_default")]
+    pub finished_up_to: u64,
     #[serde(skip_serializing_if = "is_default")]
     pub created: Nanos,
 }

@@ -34,8 +34,9 @@ pub fn allow_for<'a>(cx: &ProcessContext<'a>, finding: Finding<'a>) -> Finding<'
 fn allowance(cx: &ProcessContext, awaited: &Outstanding) -> Option<Nanos> {
     let launches = || awaited.work.iter().filter(|work| work.is_launch);
     let remembered = launches().count() as u64;
-    // A device's queue holds no more than is remembered of a stream, so the rest takes no further time.
-    let depth = remembered.saturating_add(awaited.forgotten).min(MAX_QUEUED as u64).max(remembered);
+    // Work that is only counted may be launches, but a device's queue holds no more than is remembered of a stream.
+    let most = cx.process.streams.launches.min(MAX_QUEUED as u64);
+    let depth = remembered.saturating_add(awaited.forgotten).min(most).max(remembered);
     if depth < DEEP || awaited.running().is_some() || launches().any(|work| cx.is_nccl_work(work)) {
         return None;
     }

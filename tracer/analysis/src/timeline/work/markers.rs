@@ -30,6 +30,11 @@ impl<'a> Outstanding<'a> {
     }
 }
 
+/// The runtime and the driver may name a default stream differently.
+fn is_on_stream(work: &Work, progress: &StreamProgress) -> bool {
+    work.stream == progress.stream || work.stream.max(progress.stream) <= LAST_DEFAULT_STREAM
+}
+
 impl Streams {
     /// The work that was followed by the marker that a thread queued at `time`.
     ///
@@ -42,10 +47,9 @@ impl Streams {
         is_deferred: impl Fn(&Work) -> bool,
     ) -> Option<(StreamKey, u64)> {
         let is_meant = |work: &&Work| {
-            // The runtime and the driver may name a default stream differently.
-            let is_on_stream =
-                work.stream == progress.stream || work.stream.max(progress.stream) <= LAST_DEFAULT_STREAM;
-            work.tid == progress.tid && is_on_stream && (work.time >= time || is_deferred(work))
+            work.tid == progress.tid
+                && is_on_stream(work, progress)
+                && (work.time >= time || is_deferred(work))
         };
         let of_stream = |key| {
             let queue = &self.streams.get(&key)?.queue;
@@ -54,6 +58,14 @@ impl Streams {
             Some((key, earlier.filter(is_meant).last()?.serial))
         };
         self.index.0.busy.iter().filter_map(|stream| of_stream(stream.key)).max_by_key(|&(_, serial)| serial)
+    }
+
+    /// Whether the marker's stream has work that is only counted, which `marked` cannot find.
+    pub(in crate::timeline) fn has_forgotten_work(&self, progress: &StreamProgress) -> bool {
+        let mut busy = self.index.0.busy.iter().filter_map(|stream| self.streams.get(&stream.key));
+        busy.any(|it| {
+            it.forgotten.count > 0 && it.queue.front().is_some_and(|work| is_on_stream(work, progress))
+        })
     }
 
     /// The work up to `serial` has finished by `time`. Whatever was waiting for it can have begun only then.

@@ -87,7 +87,17 @@ impl Checkpointed for Stream {
     type Stored = stored::Stream;
 
     fn save(&self) -> Self::Stored {
-        let Self { scope, blocking, created, destroyed, capture, queue, forgotten, is_indexed: _ } = self;
+        let Self {
+            scope,
+            blocking,
+            created,
+            destroyed,
+            capture,
+            queue,
+            forgotten,
+            finished_up_to,
+            is_indexed: _,
+        } = self;
         stored::Stream {
             scope: *scope,
             blocking: *blocking,
@@ -96,11 +106,13 @@ impl Checkpointed for Stream {
             capture: *capture,
             queue: queue.iter().map(Work::save).collect(),
             forgotten: forgotten.save(),
+            finished_up_to: *finished_up_to,
         }
     }
 
     fn restore(saved: Self::Stored) -> Self {
-        let stored::Stream { scope, blocking, created, destroyed, capture, queue, forgotten } = saved;
+        let stored::Stream { scope, blocking, created, destroyed, capture, queue, forgotten, finished_up_to } =
+            saved;
         Self {
             scope,
             blocking,
@@ -109,6 +121,7 @@ impl Checkpointed for Stream {
             capture,
             queue: queue.into_iter().map(Work::restore).collect(),
             forgotten: Forgotten::restore(forgotten),
+            finished_up_to,
             is_indexed: Derived(false),
         }
     }

@@ -71,6 +71,7 @@ impl Streams {
                     self.last_progress = Some(time);
                 }
             }
+            stream.finished_up_to = stream.finished_up_to.max(upto);
             if stream.forgotten.last_serial <= upto {
                 stream.forgotten = Forgotten::default();
             }
