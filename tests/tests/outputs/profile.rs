@@ -89,11 +89,12 @@ fn diff_compares_steps_and_leads_with_the_largest_change() {
 #[test]
 fn diff_compares_equal_work_when_one_run_s_step_is_the_inner_loop() {
     let folder = cli::scratch();
-    for (name, batches, update) in [("a", 48, 1), ("b", 48, 3), ("shorter", 24, 1)] {
+    let runs = [("a", 48, 6, 1), ("b", 48, 6, 3), ("shorter", 24, 6, 1), ("fused", 96, 1, 0)];
+    for (name, batches, layers, update) in runs {
         let mut story = Story::new(&folder.path().join(name), "train", Header::default());
         for batch in 1..=batches {
             story.at_line(4).compute(10).at_line(5);
-            (0..6).for_each(|layer| _ = story.launch(&format!("layer{layer}"), 0));
+            (0..layers).for_each(|layer| _ = story.launch(&format!("layer{layer}"), 0));
             (0..update).filter(|_| batch % 4 == 0).for_each(|it| _ = story.launch(&format!("update{it}"), 0));
         }
         story.end();
@@ -101,6 +102,7 @@ fn diff_compares_equal_work_when_one_run_s_step_is_the_inner_loop() {
     for (runs, steps, title) in [
         ("a b", [[48, 4], [12, 1]], "A step goes from 40."),
         ("b a", [[12, 1], [48, 4]], "A step goes from 40."),
+        ("a fused", [[48, 1], [96, 1]], "A step goes from 10."),
         ("a shorter", [[48, 1], [24, 1]], "A step goes from 10."),
     ] {
         let diff: Value =
@@ -127,6 +129,15 @@ fn a_long_start_up_is_a_gap_at_its_own_line_and_not_the_reason_for_an_idle_gpu()
     let first = "The GPU has nothing to do for 75% of a step, 75% at train.py:4 in step";
     assert_eq!(table(&report, "utilisation", "summary")[0], json!([first]));
     assert!(report["gaps"][0].to_string().contains("train.py:2"), "{}", report["gaps"][0]);
+}
+
+#[test]
+fn a_loop_that_runs_ahead_of_a_long_last_wait_is_bound_by_the_gpu() {
+    let report = report::of(|story| {
+        (0..50).for_each(|_| _ = story.at_line(4).compute(2).launch("solve", 0));
+        story.at_line(6).lasting("cudaDeviceSynchronize", &[], 900 * MS);
+    });
+    assert_eq!(table(&report, "utilisation", "rule"), json!([["gpu-bound"]]));
 }
 
 #[test]

@@ -147,10 +147,10 @@ fn pair(sides: [Vec<Row>; 2]) -> Vec<Change> {
 impl Diff {
     pub fn new<'a>(a: &'a Run, b: &'a Run) -> Self {
         let per_step = a.in_steps.is_some() && b.in_steps.is_some();
-        let side = |run: &'a Run, other: &Run| match (&run.in_steps, run.main_loop().zip(other.main_loop())) {
-            (Some(in_steps), Some((own, other))) if per_step => {
-                let together = steps_in_one(own, other);
-                (Side::of(run, together), (in_steps, own.measured_steps() as f64 / together as f64))
+        let side = |run: &'a Run, other: &Run| match (&run.in_steps, run.main_loop()) {
+            (Some(in_steps), Some(found)) if per_step => {
+                let together = run.steps_in_one_of(other);
+                (Side::of(run, together), (in_steps, found.measured_steps() as f64 / together as f64))
             }
             _ => (Side::of(run, 1), (&run.whole, 1.0)),
         };
@@ -177,19 +177,23 @@ impl Diff {
     }
 }
 
-/// How many steps of `own` make one step of `other`. With nested loops, such as micro-batches and updates, one run's step
-/// may be the inner loop and the other's the outer. It then has several times as many steps, each with less work.
-fn steps_in_one(own: &Loop, other: &Loop) -> u64 {
-    let ratio = own.steps as f64 / other.steps as f64;
-    let work_per_step = |it: &Loop| it.work as f64 / it.measured_steps() as f64;
-    let is_whole = (ratio - ratio.round()).abs() <= ratio / 20.0;
-    let is_inner = is_whole && work_per_step(other) >= 0.9 * ratio * work_per_step(own);
-    if is_inner { (ratio.round() as u64).max(1) } else { 1 }
-}
-
 impl Run {
     fn main_loop(&self) -> Option<&Loop> {
         self.whole.profile.loops.first()
+    }
+
+    /// How many of its steps make one step of `other`. With nested loops, such as micro-batches and updates, one run's
+    /// step may be the inner loop and the other's the outer. It then has several times as many steps, though most of its
+    /// kernels are launched equally often in both runs.
+    fn steps_in_one_of(&self, other: &Run) -> u64 {
+        let Some((own, others)) = self.main_loop().zip(other.main_loop()) else { return 1 };
+        let are_close = |a: f64, b: f64| (a - b).abs() <= a / 10.0;
+        let launches = pair([self, other].map(|run| merged(kernels(&run.whole).into_iter(), 1.0)));
+        let shared: f64 =
+            launches.iter().filter(|it| are_close(it.a.count, it.b.count)).map(|it| it.a.count).sum();
+        let all: f64 = launches.iter().map(|it| it.a.count).sum();
+        let ratio = own.steps as f64 / others.steps as f64;
+        if shared > 0.75 * all && are_close(ratio, ratio.round()) { ratio.round() as u64 } else { 1 }
     }
 }
 

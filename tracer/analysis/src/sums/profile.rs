@@ -111,6 +111,7 @@ impl ProfileTables {
             site,
         });
         if is_wait {
+            own.finder.last_wait = end;
             own.follow_streams(timeline, call.pid, end);
         } else if queues && selected.is_done() {
             own.clock.set_queued(end, true);

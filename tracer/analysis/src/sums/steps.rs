@@ -25,7 +25,7 @@ pub struct Loop {
     pub to: Instant,
     /// How many launches and copies those steps made.
     pub work: u64,
-    /// Whether the steps make most of the process's launches and copies, and last longer than the work after them.
+    /// Whether the steps make most of the process's launches and copies, and last longer than the work and the waits after them.
     /// What comes before such a loop is the start-up, however long it takes.
     pub is_main_work: bool,
 }
@@ -57,6 +57,8 @@ impl Recurrence {
 #[derive(Default)]
 pub struct LoopFinder {
     calls: u64,
+    /// When the latest wait for the GPU ended.
+    pub last_wait: Nanos,
     /// By function, kernel and, for a graph, handle.
     kinds: FxHashMap<(FunctionId, Option<NameId>, u64), Recurrence>,
 }
@@ -79,7 +81,7 @@ impl LoopFinder {
     }
 
     pub fn finish(self, process: &ProcessRef) -> Option<Loop> {
-        let last_work = self.kinds.values().map(|it| it.last.1).max()?;
+        let last_work = self.kinds.values().map(|it| it.last.1).max()?.max(self.last_wait);
         let recurs = |it: &&Recurrence| it.count >= FEWEST_STEPS && 4 * it.regular >= 3 * (it.count - 2);
         let mut kinds: Vec<_> = self.kinds.values().filter(recurs).collect();
         // Loading a model is a loop too, but a short one.
