@@ -44,9 +44,15 @@ const SYSTEM_FUNCTIONS: &[&str] =
 const RUNTIME_FUNCTIONS: &[&str] =
     &["libcudart_static_", "__cudart", "cudart::", "__cuda", "__device_stub__"];
 const PACKAGE_FOLDERS: &[&str] = &["/site-packages/", "/dist-packages/", "/lib/python3", "/lib64/python3"];
-/// The packages that make GPU calls for other code, and whose lines therefore say little about a program.
-const ARRAY_PACKAGES: &[&str] =
-    &["torch", "tensorflow", "keras", "jax", "jaxlib", "numpy", "cupy", "triton", "numba", "cuda", "nvtx"];
+/// The packages that start, serve or compute for other code, and so are never the program itself.
+#[rustfmt::skip]
+const HOST_PACKAGES: &[&str] = &[
+    "torch", "tensorflow", "keras", "jax", "jaxlib", "numpy", "cupy", "triton", "numba", "cuda", "nvtx",
+    "accelerate", "deepspeed", "lightning", "pytorch_lightning", "lightning_fabric", "ray", "joblib", "celery", "billiard",
+    "absl", "click", "fire", "hydra", "typer", "pytest", "_pytest", "pluggy",
+    "anyio", "fastapi", "flask", "grpc", "gunicorn", "starlette", "tornado", "uvicorn", "uvloop", "werkzeug",
+    "IPython", "ipykernel", "ipykernel_launcher.py", "traitlets",
+];
 const LIBRARY_FOLDERS: &[&str] = &["/usr/lib/", "/usr/lib64/", "/lib/", "/lib64/"];
 
 pub(super) fn library(frame: &NativeFrame) -> &str {
@@ -166,24 +172,25 @@ impl StackFrame {
 enum Closeness {
     OwnLine,
     OwnWithoutLine,
-    Package,
+    /// In the package that is the program.
+    Program,
     /// The top level of a command that pip wrote, or of `python -c`, by which `multiprocessing` starts its workers. It
     /// usually just calls into a package.
     Starter,
-    ArrayPackage,
+    OtherPackage,
     StandardLibrary,
     NativeFramework,
 }
 
 impl Closeness {
-    fn of(frame: &StackFrame) -> Option<Self> {
+    fn of(frame: &StackFrame, program: Option<&str>) -> Option<Self> {
         Some(match (frame.origin(), frame) {
             (Origin::User, StackFrame::Native(native)) if native.file.is_none() => Self::OwnWithoutLine,
             (Origin::User, StackFrame::Python(python)) if is_starter(python) => Self::Starter,
             (Origin::User, _) => Self::OwnLine,
-            (Origin::Framework, StackFrame::Python(python)) => match package_of(&python.file) {
-                Some(package) if ARRAY_PACKAGES.contains(&package) => Self::ArrayPackage,
-                Some(_) => Self::Package,
+            (Origin::Framework, StackFrame::Python(_)) => match package_of(frame) {
+                package @ Some(_) if package == program => Self::Program,
+                Some(_) => Self::OtherPackage,
                 None => Self::StandardLibrary,
             },
             (Origin::Framework, StackFrame::Native(_)) => Self::NativeFramework,
@@ -192,8 +199,9 @@ impl Closeness {
     }
 }
 
-fn package_of(path: &str) -> Option<&str> {
-    path.split_once("-packages/")?.1.split('/').next()
+fn package_of(frame: &StackFrame) -> Option<&str> {
+    let StackFrame::Python(frame) = frame else { return None };
+    frame.file.split_once("-packages/")?.1.split('/').next()
 }
 
 fn is_starter(frame: &PythonFrame) -> bool {
@@ -204,10 +212,13 @@ fn is_starter(frame: &PythonFrame) -> bool {
 
 impl Stack {
     /// The innermost of the user's own frames, preferring one with a source line. Where all is installed code, it is
-    /// the innermost frame of a package, preferring one that is not an array library such as PyTorch. Failing that it
-    /// is a frame of Python's standard library, and failing that the operation that a framework is carrying out.
+    /// the innermost frame of the program, which is the outermost package that does not just host other code. Failing
+    /// that it is a frame of any package, then of Python's standard library, and then the operation that a framework is
+    /// carrying out.
     pub fn user_frame(&self) -> Option<&StackFrame> {
-        let ranked = self.frames.iter().filter_map(|frame| Some((Closeness::of(frame)?, frame)));
+        let program =
+            self.frames.iter().filter_map(package_of).rfind(|package| !HOST_PACKAGES.contains(package));
+        let ranked = self.frames.iter().filter_map(|frame| Some((Closeness::of(frame, program)?, frame)));
         let (closeness, frame) = ranked.min_by_key(|&(closeness, _)| closeness)?;
         (closeness == Closeness::NativeFramework).then(|| self.operation()).flatten().or(Some(frame))
     }
@@ -284,7 +295,7 @@ mod tests {
     }
 
     #[test]
-    fn an_installed_program_comes_before_its_array_library_and_before_what_started_it() {
+    fn an_installed_program_comes_before_its_libraries_and_before_what_started_it() {
         let file_under = |outermost: &str, inner: &[&str]| {
             let mut stack = stack(inner);
             let (file, function) = (outermost.into(), "<module>".into());
@@ -292,7 +303,13 @@ mod tests {
             let Some(StackFrame::Python(frame)) = stack.user_frame() else { panic!("{stack:?}") };
             file_name(&frame.file).to_owned()
         };
-        let inner = ["/site-packages/torch/optim/adam.py step", "/site-packages/engine/runner.py run"];
+        let inner = [
+            "/site-packages/torch/optim/adam.py step",
+            "/site-packages/layers/attention.py forward",
+            "/site-packages/engine/runner.py run",
+            "/site-packages/engine/cli.py main",
+            "/site-packages/click/core.py invoke",
+        ];
         for starter in ["/venv/bin/engine", "<string>", "<frozen runpy>"] {
             assert_eq!(file_under(starter, &inner), "runner.py", "{starter}");
         }
