@@ -19,7 +19,7 @@ pub use gpu::{
 pub use nccl::{KnownBug, NCCL_BUGS, NCCL_SET_UP, NCCL_TEARDOWN};
 pub use torch::{COUNTED_AND_AWAITED, DATA_WORKER_LOOP, POLLS_FOR_COLLECTIVE};
 
-const TABLES: [Table; 10] = [
+const TABLES: [Table; 11] = [
     python::STANDARD_LIBRARY,
     torch::TORCH,
     nccl::NCCL,
@@ -27,6 +27,7 @@ const TABLES: [Table; 10] = [
     runtimes::OPENMP,
     messaging::ZEROMQ,
     messaging::VLLM,
+    tools::ANYIO,
     tools::FILELOCK,
     tools::JUPYTER,
     tools::LOGGERS,
@@ -51,7 +52,8 @@ impl Table {
 /// A way to recognise a frame.
 #[derive(Clone, Copy)]
 pub enum Code {
-    /// A part of the file's path, and the functions without their classes. No functions means any.
+    /// A part of the file's path, and the functions. No functions means any. A name with its class matches only from
+    /// Python 3.11 on.
     Python(&'static str, &'static [&'static str]),
     /// How the functions' names begin.
     Native(&'static [&'static str]),
@@ -63,7 +65,8 @@ impl Code {
     pub fn matches(&self, frame: &StackFrame) -> bool {
         match (self, frame) {
             (Code::Python(file, functions), StackFrame::Python(frame)) => {
-                (functions.is_empty() || functions.contains(&bare(&frame.function)))
+                (functions.is_empty()
+                    || [&frame.function, bare(&frame.function)].iter().any(|it| functions.contains(it)))
                     && frame.file.contains(file)
             }
             (Code::Native(starts), StackFrame::Native(frame)) => {
@@ -243,6 +246,17 @@ mod tests {
     use cuspy_format::snapshot::fixtures::thread;
 
     use super::*;
+
+    #[test]
+    fn a_thread_of_anyio_owes_an_answer_only_while_it_runs_a_handler() {
+        let (get, anyio) =
+            ("/lib/python3.11/queue.py Queue.get", "/site-packages/anyio/_backends/_asyncio.py");
+        let worker = format!("{anyio} WorkerThread.run");
+        assert_eq!(recognise(&thread(2, &[get, &worker])).kind(), Some(WaitKind::Task));
+        let handler = recognise(&thread(2, &[get, "/app/api.py predict", &worker]));
+        assert_eq!((handler.duty, handler.kind()), (Some(Duty::Handler), Some(WaitKind::Result)));
+        assert_eq!(recognise(&thread(1, &[get, &format!("{anyio} AsyncIOBackend.run")])).duty, None);
+    }
 
     fn label(frames: &[&str]) -> Option<(WaitKind, &'static str)> {
         recognise(&thread(1, frames)).wait.map(|wait| (wait.kind, wait.label))

@@ -1,7 +1,16 @@
 //! The packages that GPU jobs commonly have around them.
 
-use super::Code::Python;
+use super::Code::{self, Python};
 use super::{Duty, Table, WaitKind};
+
+const ANYIO_WORKER: Code = Python("anyio/_backends/_asyncio.py", &["WorkerThread.run"]);
+
+/// FastAPI and Starlette run each handler that is no coroutine in one of these threads.
+pub const ANYIO: Table = Table {
+    threads: &[(ANYIO_WORKER, Duty::Handler)],
+    waits: &[(ANYIO_WORKER, WaitKind::Task, "AnyIO's queue of tasks")],
+    ..Table::EMPTY
+};
 
 pub const FILELOCK: Table =
     Table { waits: &[(Python("/filelock/", &[]), WaitKind::PolledLock, "FileLock.acquire")], ..Table::EMPTY };
