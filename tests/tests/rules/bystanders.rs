@@ -82,3 +82,13 @@ fn a_command_that_went_into_the_background_leads_to_its_child() {
     let finding = process.is(Verdict::Unknown, "no-cuda");
     assert!(finding.next_step.contains(&format!("cuspy why -p {HELPER}")), "{finding:?}");
 }
+
+#[test]
+fn a_library_s_helper_process_is_never_blocked_for_having_cuda_preloaded() {
+    let mut tracker =
+        asleep(HELPER, &["libc.so.6 read", "/lib/python3/multiprocessing/resource_tracker.py main"]);
+    let pipe = json!({"fd": 3, "direction": "read", "object": {"kind": "pipe"}, "peers": [{"pid": 1, "name": "init"}]});
+    tracker["wait"] = json!({"on": {"kind": "descriptors", "descriptors": [pipe], "more": 0}});
+    let mut process = with_helper(true, json!([tracker]));
+    assert_eq!(listed(process.watch_all(25, &[(HELPER, json!({"threads": [tracker]}))])), [PID]);
+}

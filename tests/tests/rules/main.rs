@@ -3,6 +3,7 @@
 mod answer;
 mod bystanders;
 mod causes;
+mod children;
 mod draining;
 mod events;
 mod expected;

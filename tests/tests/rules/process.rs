@@ -75,9 +75,21 @@ impl ProcessScript {
 
     /// Another entry to a function that has been used before. Its return is probed if it `returns`.
     pub fn enter_again(&mut self, symbol: &str, returns: bool) -> &mut Self {
-        let dictionary = &self.timeline().dictionary;
-        let function = (0..100).map(FunctionId).find(|&id| dictionary.function(id).symbol == symbol).unwrap();
-        self.apply(PID, Kind::Enter { function, args: Args::default(), name: None, returns })
+        self.apply(
+            PID,
+            Kind::Enter { function: self.function(symbol), args: Args::default(), name: None, returns },
+        )
+    }
+
+    /// A call by another process, of a function that has been used before.
+    pub fn call_again_in(&mut self, pid: u32, symbol: &str) -> &mut Self {
+        let function = self.function(symbol);
+        self.apply(pid, Kind::Enter { function, args: Args::default(), name: None, returns: true });
+        self.apply(pid, Kind::Return { function, result: 0, outs: Args::default(), site: None })
+    }
+
+    fn function(&self, symbol: &str) -> FunctionId {
+        (0..100).map(FunctionId).find(|&id| self.timeline().dictionary.function(id).symbol == symbol).unwrap()
     }
 
     pub fn call(&mut self, symbol: &str) -> &mut Self {

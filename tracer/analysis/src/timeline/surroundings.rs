@@ -4,8 +4,8 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use cuspy_format::Instant;
 use cuspy_format::snapshot::{Details, NcclState, Peer};
+use cuspy_format::{Instant, Pid};
 
 use super::{Process, Timeline};
 use crate::SECOND;
@@ -54,11 +54,26 @@ fn has_launched_since(before: &NcclState, now: &NcclState) -> bool {
 }
 
 impl Timeline {
-    /// A process has ended, and may be forgotten at once. If it failed, its parent and its children remember that.
+    /// A process has ended, and may be forgotten at once. Its parent remembers that until its next snapshot. If it
+    /// failed, its parent and its children remember that for longer.
     pub(super) fn tell_relatives(&mut self, pid: u32) {
         let process = &self.processes[&pid];
-        let Some(exit) = process.exit.filter(|_| process.has_failed()) else { return };
+        let Some(exit) = process.exit else { return };
         let (parent, peer) = (process.parent(), Peer { pid, name: process.identity.name.clone() });
+        let has_failed = process.has_failed();
+        if let Some(parent) = parent.and_then(|parent| self.processes.get_mut(&parent))
+            && parent
+                .observed
+                .latest
+                .iter()
+                .flat_map(|snapshot| &snapshot.children)
+                .any(|child| child.pid == pid)
+        {
+            parent.surroundings.active_peers.push((Pid(pid), Instant(exit.time)));
+        }
+        if !has_failed {
+            return;
+        }
         for relative in self.processes.values_mut().filter(|other| other.exit.is_none()) {
             if relative.parent() == Some(pid) {
                 relative.surroundings.failed_parent = Some((peer.clone(), exit));

@@ -57,7 +57,8 @@ pub struct Counters {
 pub struct Surroundings {
     /// What was read along with the latest snapshot.
     pub details: Option<Arc<Details>>,
-    /// When each process of [`Details::peer_bytes`] was last seen to move a fair amount of data.
+    /// When each process of [`Details::peer_bytes`] was last seen to move a fair amount of data, and when each child
+    /// in the latest snapshot ended.
     pub active_peers: Vec<(Pid, Instant)>,
     /// The latest children that were killed or exited with an error, oldest first.
     pub failed_children: Vec<(Peer, Exit)>,

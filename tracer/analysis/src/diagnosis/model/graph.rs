@@ -250,10 +250,7 @@ impl<'a> ProcessContext<'a> {
             true => Outlook::Working,
             false => self.outlook(view, visit.edge.as_ref()),
         };
-        let is_active = |peer: &&Peer| {
-            let mut active = self.process.surroundings.active_peers.iter();
-            active.any(|(pid, time)| pid.0 == peer.pid && time.0 >= from)
-        };
+        let is_active = |peer: &&Peer| self.has_moved_since(Pid(peer.pid), from);
         let outsiders = visit.edge.as_ref().map_or(&[][..], |edge| &edge.outsiders);
         let best = outsiders.iter().find(is_active).map(|peer| (Outlook::Working, peer));
         if let Some((outlook, peer)) = best.or(outsiders.first().map(|peer| (Outlook::Outside, peer)))
@@ -261,6 +258,19 @@ impl<'a> ProcessContext<'a> {
         {
             (visit.outlook, visit.outsider) = (outlook, Some(peer.clone()));
         }
+    }
+
+    /// Whether a process that has no thread to follow has made progress since `from`. To end is progress too, and it
+    /// ends the wait: a process loses its threads some time before the waiter wakes, or gets its next snapshot.
+    fn has_moved_since(&self, pid: Pid, from: Nanos) -> bool {
+        let has_moved = |other: ProcessContext| {
+            let ending = other.snapshot().filter(|_| other.threads().next().is_none()).map(|it| it.time_ns);
+            other.last_activity().max(other.process.exit.map(|exit| exit.time).or(ending)) >= Some(from)
+        };
+        let other =
+            self.timeline.process(pid.0).map(|other| ProcessContext::new(self.timeline, other, self.stall));
+        self.process.surroundings.active_peers.iter().any(|&(peer, time)| peer == pid && time.0 >= from)
+            || other.is_some_and(has_moved)
     }
 
     /// What a thread that makes no progress can do by itself.

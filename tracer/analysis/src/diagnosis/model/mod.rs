@@ -114,14 +114,15 @@ impl<'a> ProcessContext<'a> {
         !matches!(self.exit_status(), Some(ExitStatus::Code(_)))
     }
 
-    /// Whether the process uses CUDA or OpenCL. A forked worker that has only inherited the libraries does not.
+    /// Whether the process uses CUDA or OpenCL. A forked worker that has only inherited the libraries does not, and nor
+    /// does a helper into which they were preloaded.
     pub fn uses_gpu(&self) -> bool {
         let has_driver_thread = || self.stacks().any(passes_through_cuda);
         // A library that cannot be opened any more still shows in the memory map.
         let has_library = self.process.has_api() || self.mapped_apis().any(Api::is_cuda);
         self.process.has_used_api
             || self.process.has_lost_calls()
-            || has_library && (!self.is_fork() || has_driver_thread())
+            || has_library && (!(self.is_fork() || self.is_helper()) || has_driver_thread())
             || self.uses_opencl()
     }
 

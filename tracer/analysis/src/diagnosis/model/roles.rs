@@ -63,6 +63,11 @@ impl<'a> ProcessContext<'a> {
         tid != self.main_tid() && history.is_some_and(|history| history.recognised.duty == Some(Duty::Helper))
     }
 
+    /// Whether the whole process is a library's helper, as the resource tracker of `multiprocessing` is.
+    pub fn is_helper(&self) -> bool {
+        self.thread(self.main_tid()).is_some_and(|main| main.history.recognised.duty == Some(Duty::Helper))
+    }
+
     pub fn is_launcher(&self) -> bool {
         self.thread(self.main_tid()).is_some_and(|main| self.role(main) == Role::Launcher)
     }
