@@ -91,7 +91,7 @@ impl Ranges {
         if self.0.has_overflowed() {
             notes.push(Note::Merged { keys: Keys::Ranges, limit: MAX_NAMES });
         }
-        let rows: Vec<_> = self.0.finish().into_iter().collect();
+        let rows: Vec<_> = self.0.finish().collect();
         let pattern = |(key, row): &(RowKey<RangeKey>, Row)| {
             key.own().filter(|_| row.times.finish().count == 1).map(without_numbers)
         };
