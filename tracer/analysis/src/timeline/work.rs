@@ -99,7 +99,7 @@ struct Stream {
     queue: VecDeque<Work>,
     /// What has dropped off the front of the queue.
     forgotten: Forgotten,
-    /// The work up to this serial number has finished, and so is not among what is forgotten.
+    /// No work up to this serial number is among what is forgotten.
     finished_up_to: u64,
     /// Whether it is in [`Index::busy`].
     is_indexed: Derived<bool>,
@@ -140,6 +140,9 @@ impl Stream {
     }
 
     fn forget_oldest(&mut self, count: usize) {
+        if let Some(oldest) = self.queue.front().filter(|_| self.forgotten.count == 0) {
+            self.finished_up_to = oldest.serial.saturating_sub(1);
+        }
         self.queue.drain(..count).for_each(|work| self.forgotten.add(1, work.serial));
     }
 }
@@ -303,10 +306,8 @@ impl Streams {
             self.index.0.busy.insert(stream.index_entry(key));
         }
         self.index.0.latest = Some(key);
-        if stream.queue.len() >= MAX_QUEUED
-            && let Some(oldest) = stream.queue.pop_front()
-        {
-            stream.forgotten.add(1, oldest.serial);
+        if stream.queue.len() >= MAX_QUEUED {
+            stream.forget_oldest(1);
         }
         stream.queue.push_back(work.clone());
         if work.is_launch {

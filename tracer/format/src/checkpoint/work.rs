@@ -107,7 +107,7 @@ pub struct Stream {
     pub queue: Vec<Work>,
     /// How much work is only counted, and the serial number of the last of it.
     pub forgotten: (u64, u64),
-    /// The work up to this serial number has finished.
+    /// No work up to this serial number is among that.
     #[serde(skip_serializing_if = "is_default")]
     pub finished_up_to: u64,
     #[serde(skip_serializing_if = "is_default")]

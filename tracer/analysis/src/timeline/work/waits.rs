@@ -71,9 +71,10 @@ impl Streams {
                     self.last_progress = Some(time);
                 }
             }
-            stream.finished_up_to = stream.finished_up_to.max(upto);
             if stream.forgotten.last_serial <= upto {
                 stream.forgotten = Forgotten::default();
+            } else {
+                stream.finished_up_to = stream.finished_up_to.max(upto);
             }
             if let Some(since) = stream
                 .queue
