@@ -14,6 +14,7 @@ pub mod output;
 pub mod report;
 mod shortage;
 pub mod snapshot;
+mod spawn;
 pub mod top;
 pub mod units;
 pub mod watch;

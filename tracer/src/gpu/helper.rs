@@ -7,7 +7,6 @@ use std::ffi::OsString;
 use std::io::{self, BufRead, BufReader, ErrorKind, Write};
 use std::os::fd::{AsFd, AsRawFd, OwnedFd};
 use std::os::unix::net::UnixStream;
-use std::os::unix::process::CommandExt;
 use std::path::Path;
 use std::process::{Child, Command, Stdio};
 use std::thread;
@@ -36,7 +35,7 @@ impl HelperProcess {
         let mut command = Command::new(program);
         command.args(args).stdin(OwnedFd::from(theirs)).stdout(Stdio::null()).stderr(Stdio::null());
         // The helper gets its own process group, since the parent may have a last request after Ctrl-C.
-        let process = command.process_group(0).spawn().map_err(|error| {
+        let process = crate::spawn::in_own_group(&mut command).map_err(|error| {
             io::Error::other(format!("cannot start the helper {}: {error}", program.display()))
         })?;
         Ok(HelperProcess { process: Some(process), socket: BufReader::new(socket), line: Vec::new() })

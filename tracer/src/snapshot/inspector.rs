@@ -7,7 +7,6 @@ use std::ffi::OsString;
 use std::io::{self, ErrorKind};
 use std::os::fd::{AsFd, AsRawFd, OwnedFd};
 use std::os::unix::net::UnixStream;
-use std::os::unix::process::CommandExt;
 use std::path::PathBuf;
 use std::process::{Child, Command, Stdio};
 use std::time::{Duration, Instant};
@@ -127,14 +126,14 @@ impl Inspector {
 
     fn start(&self) -> io::Result<Helper> {
         let (socket, theirs) = UnixStream::pair()?;
-        let process = Command::new(&self.program)
+        let mut command = Command::new(&self.program);
+        command
             .args(&self.args)
             .stdin(OwnedFd::from(theirs.try_clone()?))
             .stdout(OwnedFd::from(theirs))
-            .stderr(Stdio::null())
-            // Ctrl-C must leave it alive for the last snapshot.
-            .process_group(0)
-            .spawn()?;
+            .stderr(Stdio::null());
+        // Ctrl-C must leave it alive for the last snapshot.
+        let process = crate::spawn::in_own_group(&mut command)?;
         Ok(Helper { process, socket, received: Vec::new() })
     }
 

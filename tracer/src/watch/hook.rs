@@ -3,7 +3,6 @@
 
 use std::ffi::OsString;
 use std::io;
-use std::os::unix::process::CommandExt;
 use std::path::PathBuf;
 use std::process::{Command, Stdio};
 use std::thread;
@@ -32,16 +31,16 @@ pub struct Hook {
 impl Hook {
     /// Runs the command, and kills its process group when the timeout passes. Any status but 0 is an error.
     pub fn run(&self, incident: &Incident, host: &str, stored: Option<&Stored>) -> io::Result<()> {
-        let mut child = Command::new("/bin/sh")
+        let mut command = Command::new("/bin/sh");
+        command
             .arg("-c")
             .arg(&self.command)
             .envs(facts(incident, host))
             .envs(files(stored))
             .stdin(Stdio::null())
             // Standard output is for verdicts.
-            .stdout(io::stderr())
-            .process_group(0)
-            .spawn()?;
+            .stdout(io::stderr());
+        let mut child = crate::spawn::in_own_group(&mut command)?;
         let began = Instant::now();
         while began.elapsed() < self.timeout {
             match child.try_wait()? {
