@@ -291,34 +291,30 @@ impl LineClock {
             in_steps.entry(piece.place).and_modify(|split| *split = split.less(piece.split));
         }
         // The time in the steps and the rest are divided apart, since a warm-up runs other lines.
-        let mut halves: Vec<_> = self
-            .places
-            .iter()
-            .map(|(&place, &all)| (place, all, in_steps.get(&place).copied().unwrap_or_default()))
-            .map(|(place, all, inside)| (place, inside, all.less(inside)))
-            .collect();
         let (mut found_inside, mut found_outside) = (Weights::default(), Weights::default());
-        halves.retain(|&(place, inside, outside)| {
-            let Place::Samples { line, site } = place else { return true };
-            for (weights, weight) in [(&mut found_inside, inside), (&mut found_outside, outside)] {
-                if weight.total() > 0 {
-                    weights.entry(line).or_default().push((site, weight));
+        let (mut pools, mut rows) = (Vec::new(), Vec::new());
+        for (&place, &all) in &self.places {
+            let inside = in_steps.get(&place).copied().unwrap_or_default();
+            let outside = all.less(inside);
+            match place {
+                Place::Line(line) => rows.push((line, all, inside)),
+                Place::Before { line, has_calls } => pools.push((line, has_calls, inside, outside)),
+                Place::Samples { line, site } => {
+                    for (weights, weight) in [(&mut found_inside, inside), (&mut found_outside, outside)] {
+                        if weight.total() > 0 {
+                            weights.entry(line).or_default().push((site, weight));
+                        }
+                    }
                 }
             }
-            false
-        });
-
-        let mut rows = Vec::new();
-        for (place, inside, outside) in halves {
-            let (unsampled, pool) = match place {
-                Place::Before { line, has_calls } => (line.filter(|_| !has_calls), Some(line)),
-                Place::Line(line) | Place::Samples { line, .. } => (line, None),
+        }
+        for (line, has_calls, inside, outside) in pools {
+            let parts = |time, weights: Option<&Vec<_>>| match weights {
+                Some(weights) => divide(time, weights),
+                None => vec![(line.filter(|_| !has_calls), time)],
             };
-            let of_steps = pool.and_then(|line| found_inside.get(&line));
-            let of_rest = pool.and_then(|line| found_outside.get(&line)).or(of_steps);
-            let parts = |time, weights: Option<&Vec<_>>| {
-                weights.map_or_else(|| vec![(unsampled, time)], |weights| divide(time, weights))
-            };
+            let of_steps = found_inside.get(&line);
+            let of_rest = found_outside.get(&line).or(of_steps);
             rows.extend(parts(inside, of_steps).into_iter().map(|(site, time)| (site, time, time)));
             rows.extend(
                 parts(outside, of_rest).into_iter().map(|(site, time)| (site, time, Split::default())),
