@@ -132,6 +132,16 @@ fn a_long_start_up_is_a_gap_at_its_own_line_and_not_the_reason_for_an_idle_gpu()
 }
 
 #[test]
+fn a_gap_does_not_put_a_thread_at_another_thread_s_line() {
+    let report = report::of(|story| {
+        story.tid += 1;
+        story.at("engine").launch("backward", 0).tid -= 1;
+        story.at_line(2).compute(100).launch("update", 0);
+    });
+    assert_eq!(rounded(&report, "gaps", "duration_ns site", 1), json!([[100, null]]));
+}
+
+#[test]
 fn a_loop_that_runs_ahead_of_a_long_last_wait_is_bound_by_the_gpu() {
     let report = report::of(|story| {
         (0..50).for_each(|_| _ = story.at_line(4).compute(2).launch("solve", 0));

@@ -1,5 +1,6 @@
 //! Where a process's time goes: hands its calls, samples and annotations to the tables of lines, steps, ranges and graphs.
 
+use cuspy_format::Tid;
 use cuspy_format::catalogue::{Op, Transfer};
 use cuspy_format::checkpoint::Range;
 use cuspy_format::event::{Addition, AnnotationKind, Event, Nanos};
@@ -41,6 +42,8 @@ pub struct ProcessProfile {
     clock: LineClock,
     finder: LoopFinder,
     starts: RangeStarts,
+    /// The thread of the latest sample.
+    sampled: Option<Tid>,
     has_markers: bool,
 }
 
@@ -139,6 +142,7 @@ impl ProfileTables {
         let is_covered = |time| clock.window.contains(clock.shared(time));
         match timeline.addition() {
             Some(Addition::Sample(sample)) if is_covered(sample.time) => {
+                own.sampled = Some(Tid(event.tid));
                 let site = sites.of_id(&timeline.dictionary, Some(sample.site));
                 site.into_iter().for_each(|site| own.clock.add_sample(clock.shared(sample.time), site));
             }
@@ -227,8 +231,9 @@ impl ProcessProfile {
         self.clock.set_queued(time, timeline.process(pid).is_none_or(|process| !process.streams.are_idle()));
     }
 
-    /// The line that samples found most between two moments since the last call.
-    pub fn main_site(&self, from: Nanos, to: Nanos) -> Option<SiteIndex> {
+    /// The line at which samples mostly found a thread, between two moments since the last call.
+    pub fn main_site(&self, tid: Tid, from: Nanos, to: Nanos) -> Option<SiteIndex> {
+        self.sampled.filter(|&sampled| sampled == tid)?;
         self.clock.main_site(from, to)
     }
 

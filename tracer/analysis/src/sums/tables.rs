@@ -271,7 +271,8 @@ impl Tables {
             let snapshot = timeline.process(process.pid().0).and_then(|it| it.observed.latest.as_ref());
             let snapshot = snapshot.filter(|snapshot| (last.end..=time).contains(&snapshot.time_ns));
             let stack = snapshot.and_then(|snapshot| snapshot.thread(last.tid.0)?.stack.as_ref());
-            let sampled = process.profile.main_site(span.start.0, span.start.0.saturating_add(span.duration));
+            let sampled =
+                process.profile.main_site(last.tid, span.start.0, span.start.0.saturating_add(span.duration));
             let site = sampled.or_else(|| self.sites.of_stack(stack?));
             Gap {
                 process: process.row.who.clone(),
